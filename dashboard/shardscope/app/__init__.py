@@ -1,0 +1,1 @@
+"""The dashboard: one state per visitor, components, and the page."""

@@ -1,0 +1,20 @@
+"""What is on screen, as far as a component needs to know."""
+
+import param
+
+from shardscope.planning.plan import Plan, WeightPlan
+
+
+class Selection(param.Parameterized):
+    """A plan and one of its weights. Components watch this; the page and notebooks both supply one."""
+
+    plan: Plan = param.ClassSelector(class_=Plan)  # type: ignore[assignment]
+    weight: str = param.String(doc="A key of plan.weights; empty for the worst one.")  # type: ignore[assignment]
+    runs = param.DataFrame(doc="The visitor's own serving results, in the measurements schema; or None.")
+    timings = param.DataFrame(doc="Kernel timings measured here, in the measurements schema; or None.")
+    dark: bool = param.Boolean(doc="Whether figures are drawn on a dark page.")  # type: ignore[assignment]
+
+    @property
+    def weight_plan(self) -> WeightPlan | None:
+        """None only for a model of which nothing could be drawn."""
+        return self.plan.weights.get(self.weight) or self.plan.worst_weight

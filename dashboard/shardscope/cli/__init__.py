@@ -1,0 +1,22 @@
+"""The command line. Each command lives in its own module and imports what is heavy only when it runs."""
+
+import sys
+
+import typer
+
+from shardscope.core.errors import ShardscopeError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def shardscope() -> None:
+    """See where tensor parallelism cuts quantization blocks, and what vLLM and SGLang do about it."""
+
+
+def main() -> None:
+    try:
+        app()
+    except ShardscopeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Vocabulary shared by every layer: errors, formats, statuses and GPU profiles."""

@@ -1,0 +1,130 @@
+"""Reading text as people save and paste it, and writing files without ever leaving half of one."""
+
+import codecs
+import json
+import os
+import re
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from shardscope.core.errors import ShardscopeError
+
+MAX_NESTING = 32
+
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~)[^\n`]*$", re.MULTILINE)
+
+
+def data_folder(name: str) -> Path:
+    """A folder of the data that ships with the package."""
+    return Path(str(resources.files("shardscope.data"))) / name
+
+
+def check_size(size_bytes: int, limit_bytes: int, name: str) -> None:
+    if size_bytes > limit_bytes:
+        raise ShardscopeError(f"{name} is larger than the limit of {limit_bytes // 2**20} MiB.")
+
+
+def read_bytes(path: str | os.PathLike[str], limit_bytes: int) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(limit_bytes + 1)
+    except (OSError, ValueError) as error:
+        raise ShardscopeError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    check_size(len(content), limit_bytes, str(path))
+    return content
+
+
+def decode(content: bytes | str, name: str) -> str:
+    """Text with LF line ends, from UTF-8, UTF-16 or UTF-32 with or without a BOM, or Windows-1252."""
+    text = content if isinstance(content, str) else _decode_bytes(content, name)
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode_bytes(content: bytes, name: str) -> str:
+    encodings = [encoding for bom, encoding in _BOMS if content.startswith(bom)][:1]
+    if not encodings:
+        head = content[:200]
+        if head[1::2].count(0) > len(head) // 4:
+            encodings = ["utf-16-le"]
+        elif head[::2].count(0) > len(head) // 4:
+            encodings = ["utf-16-be"]
+        else:
+            encodings = ["utf-8", "cp1252"]
+    for encoding in encodings:
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise ShardscopeError(f"{name} is not a text file.")
+
+
+def strip_fence(text: str) -> str:
+    """What stands inside the first Markdown code fence, or all of the text if there is none."""
+    pieces = _FENCE.split(text, maxsplit=2)
+    return pieces[1] if len(pieces) > 1 and pieces[1].strip() else pieces[0]
+
+
+def parse_json_object(content: bytes | str, name: str, limit_bytes: int) -> dict[str, Any]:
+    """One JSON object, or an error that says what the file is instead."""
+    check_size(len(content), limit_bytes, name)
+    text = strip_fence(decode(content, name)).strip()
+    if not text:
+        raise ShardscopeError(f"{name} is empty.")
+    if text.startswith("<"):
+        raise ShardscopeError(f"{name} is an HTML page, not JSON. Download the raw file.")
+    if text.startswith("version https://git-lfs"):
+        raise ShardscopeError(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise ShardscopeError(f"{name} is not valid JSON: {error.msg} ({where}).") from None
+    except RecursionError:
+        raise _too_deep(name) from None
+    except ValueError:
+        raise ShardscopeError(f"{name} holds a number with too many digits.") from None
+    if not isinstance(value, dict):
+        raise ShardscopeError(f"{name} must be a JSON object, starting with '{{'.")
+    check_nesting(value, name)
+    return value
+
+
+def check_nesting(value: object, name: str) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [c for items in children for c in items if isinstance(c, dict | list)]  # type: ignore[attr-defined]
+        if not level:
+            return
+    raise _too_deep(name)
+
+
+def _too_deep(name: str) -> ShardscopeError:
+    return ShardscopeError(f"{name} is nested deeper than the limit of {MAX_NESTING} levels.")
+
+
+def write_atomically(path: str | os.PathLike[str], text: str) -> None:
+    """Replace `path` in one step, so that a failed write leaves the old file whole."""
+    target = Path(path).resolve()
+    draft = target.parent / f".{target.name}.{os.urandom(4).hex()}.tmp"
+    try:
+        try:
+            with open(draft, "x", encoding="utf-8", newline="") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ShardscopeError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,83 @@
+"""GPU profiles: one JSON file each, shipped or the user's own."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from shardscope.core.errors import ShardscopeError
+from shardscope.core.files import data_folder, parse_json_object, read_bytes
+from shardscope.core.numbers import listed
+
+MAX_PROFILE_BYTES = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    """Published figures for one GPU. Peaks are dense; None is unknown or unsupported."""
+
+    id: str
+    name: str
+    sm: int
+    memory_mib: int
+    family: str = ""
+    edition: str = ""
+    bandwidth_gb_s: float | None = None
+    bf16_tflops: float | None = None
+    fp8_tflops: float | None = None
+    fp4_tflops: float | None = None
+    source: str = ""
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.memory_mib * 2**20
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@cache
+def shipped_gpus() -> Mapping[str, Gpu]:
+    return {path.stem: _read_profile(path) for path in sorted(data_folder("gpus").glob("*.json"))}
+
+
+def load_gpu(source: Gpu | str | os.PathLike[str] | Mapping[str, Any]) -> Gpu:
+    """A shipped profile by id, a profile file, or its fields."""
+    if isinstance(source, Gpu):
+        return source
+    if isinstance(source, Mapping):
+        return gpu_from_fields(source, "The GPU profile")
+    if isinstance(source, str) and source.lower() in shipped_gpus():
+        return shipped_gpus()[source.lower()]
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        return _read_profile(Path(source))
+    known = listed(shipped_gpus(), "or")
+    raise ShardscopeError(f"Unknown GPU {source!r}. Give {known}, or the path of a profile file.")
+
+
+def _read_profile(path: Path) -> Gpu:
+    fields = parse_json_object(read_bytes(path, MAX_PROFILE_BYTES), str(path), MAX_PROFILE_BYTES)
+    return gpu_from_fields({"id": path.stem, **fields}, str(path))
+
+
+def gpu_from_fields(fields: Mapping[str, Any], where: str) -> Gpu:
+    given = {key: value for key, value in fields.items() if value is not None}
+    for key in ("name", "sm", "memory_mib"):
+        if key not in given:
+            raise ShardscopeError(f"{where} has no `{key}`. A profile needs name, sm and memory_mib.")
+    for key, value in given.items():
+        if key in ("id", "name", "family", "edition", "source"):
+            wanted, fine = "text", isinstance(value, str)
+        elif key in ("sm", "memory_mib"):
+            wanted = "a positive whole number" + (", such as 90 for 9.0" if key == "sm" else "")
+            fine = type(value) is int and (10 if key == "sm" else 1) <= value < 2**40
+        elif key in Gpu.__dataclass_fields__:
+            wanted, fine = "a positive number", type(value) in (int, float) and 0 < value < math.inf
+        else:
+            raise ShardscopeError(f"{where} has a field `{key}` that profiles do not have.")
+        if not fine:
+            raise ShardscopeError(f"{where}: `{key}` must be {wanted}, not {value!r}.")
+    return Gpu(**{"id": "custom", **given})

@@ -1,0 +1,31 @@
+"""Integer helpers, and how sizes are written."""
+
+from collections.abc import Iterable
+
+GIB = 2**30
+
+
+def ceil_div(size: int, by: int) -> int:
+    return -(-size // by)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+def gib(size_bytes: float) -> str:
+    """A size for people: GiB, or MiB where that would read as nothing."""
+    if 0 < abs(size_bytes) < GIB / 10:
+        return f"{size_bytes / 2**20:.1f} MiB"
+    return f"{size_bytes / GIB:.1f} GiB"
+
+
+def quotient(size: int, by: int) -> str:
+    """The division written out, such as '1536 / 8 = 192'."""
+    return f"{size} / {by} = {size // by}" if by > 1 else str(size)
+
+
+def listed(items: Iterable[object], last: str = "and") -> str:
+    """'a, b and c'."""
+    words = [str(item) for item in items]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)

@@ -1,0 +1,1 @@
+"""SGLang's kernel choice and shape rules."""

@@ -1,0 +1,1 @@
+"""vLLM's kernel choice and shape rules."""

@@ -1,0 +1,1 @@
+"""Plans and tables as HoloViews objects. No widgets, no state."""

@@ -1,0 +1,1 @@
+"""Quantize-and-pad kernels in torch and Triton, the sharded-layer proof, and timing."""

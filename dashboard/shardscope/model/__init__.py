@@ -1,0 +1,1 @@
+"""From a checkpoint's config to its weights and their formats."""

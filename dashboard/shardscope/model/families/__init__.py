@@ -1,0 +1,1 @@
+"""One short description per architecture family, composed from shared pieces."""

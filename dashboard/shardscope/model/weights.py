@@ -1,0 +1,116 @@
+"""A model as the engines see it: fused weights, each standing for all the layers that share its shape."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from shardscope.core.formats import SIXTEEN_BIT, Format
+
+
+class Role(StrEnum):
+    """Decides which group of ranks shares out a weight."""
+
+    ATTENTION = "attention"
+    MAMBA = "mamba"
+    DELTANET = "deltanet"
+    MLP = "mlp"
+    SHARED = "shared"
+    EXPERTS = "experts"
+    VISION = "vision"
+    VOCAB = "vocab"
+
+
+class Parallel(StrEnum):
+    """Column-parallel layers split N, row-parallel layers split K."""
+
+    COLUMN = "column"
+    ROW = "row"
+    REPLICATED = "replicated"
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One of the projections stacked along N, such as gate or up. Each is split on its own."""
+
+    name: str
+    rows: int
+    heads: int = 0
+    """Units that a split must keep whole; 0 if any row will do."""
+    unit: str = "heads"
+    copied: bool = False
+    """With fewer heads than ranks, ranks hold copies of one head."""
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    """One fused matrix [N, K], or a stack of `experts` of them."""
+
+    name: str
+    role: Role
+    parallel: Parallel
+    parts: tuple[Part, ...]
+    columns: int
+    layers: tuple[int, ...] = ()
+    """The layers that hold one each; empty for a weight that exists once."""
+    modules: tuple[str, ...] = ()
+    """The checkpoint's names for the parts, with {} for the layer. Empty if it is never quantized."""
+    format: Format = SIXTEEN_BIT
+    experts: int = 0
+    column_heads: int = 0
+    """For a row-parallel weight, the heads that its columns come from."""
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @property
+    def count(self) -> int:
+        return len(self.layers) or 1
+
+    @property
+    def section(self) -> str:
+        """'experts' for 'experts.down_proj'."""
+        return self.name.partition(".")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Cache:
+    """What `layers` keep for each token: `heads` vectors of `width` values."""
+
+    layers: tuple[int, ...]
+    heads: int
+    width: int
+    window: int = 0
+    """Tokens of a sequence that a sliding-window layer keeps; 0 if it keeps them all."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A checkpoint's shapes and formats. Build one with `load_model`."""
+
+    name: str
+    architecture: str
+    layer_count: int
+    weights: tuple[Weight, ...] = field(repr=False)
+    documents: Mapping[str, Any] = field(repr=False)
+    """The config files it was read from, by file name. `model_from_documents` rebuilds it from them."""
+    origin: str = "own"
+    """'preset' or 'hub' if `name` alone finds it again; otherwise 'own'."""
+    source: str = field(default="", repr=False)
+    top_k: int = field(default=0, repr=False)
+    """Routed experts chosen for each token."""
+
+    @property
+    def experts(self) -> int:
+        return max((weight.experts for weight in self.weights), default=0)
+
+    @property
+    def main_format(self) -> Format:
+        """The quantized format that holds the most values, if there is one."""
+        values: dict[Format, int] = {}
+        for weight in self.weights:
+            if weight.format != SIXTEEN_BIT:
+                size = weight.rows * weight.columns * weight.count * (weight.experts or 1)
+                values[weight.format] = values.get(weight.format, 0) + size
+        return max(values, key=values.__getitem__, default=SIXTEEN_BIT)

@@ -1,0 +1,1 @@
+"""The Plan, and the questions answered from it: memory, search, fixes, diagnosis."""

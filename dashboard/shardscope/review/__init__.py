@@ -1,0 +1,1 @@
+"""The review file and its exports."""

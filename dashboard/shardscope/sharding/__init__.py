@@ -1,0 +1,1 @@
+"""Layouts, slices, block grids and padding: integer arithmetic only."""

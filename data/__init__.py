@@ -1,0 +1,1 @@
+"""Presets, GPU profiles and published measurements."""
