@@ -1,0 +1,122 @@
+"""The device that a run lands on: its name and its free memory."""
+
+import ctypes
+import gc
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from shardscope.core.errors import ShardscopeError
+from shardscope.core.numbers import gib
+
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "memory.stat"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat"),
+)
+
+
+def resolve_device(name: str | torch.device | None = None) -> torch.device:
+    """The named CPU or CUDA device; for None or 'auto', the GPU if torch sees one."""
+    if name is None or name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise ShardscopeError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise ShardscopeError(f"Cannot run on {device}: {no_gpu_reason()}.")
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if not 0 <= index < torch.cuda.device_count():
+        raise ShardscopeError(f"Cannot run on {device}: torch sees {torch.cuda.device_count()} GPUs.")
+    return torch.device("cuda", index)
+
+
+def no_gpu_reason() -> str:
+    """Empty if torch sees a GPU."""
+    if torch.cuda.is_available():
+        return ""
+    return "torch sees no GPU" if torch.version.cuda else "this build of torch has no CUDA and sees no GPU"
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"{_processor()} CPU, {threads} thread{'s' * (threads > 1)}"
+
+
+def versions(*packages: str) -> str:
+    """Such as 'torch 2.13.0, triton 3.6.0'; what is not installed is left out."""
+    found = [f"torch {torch.__version__}"]
+    for package in packages:
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{package} {metadata.version(package)}")
+    return ", ".join(found)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    import psutil  # here, so that GPU runs work without it
+
+    return min(psutil.virtual_memory().available, *_container_room(), 2**62)
+
+
+@contextmanager
+def memory_for(needed_bytes: int, device: torch.device, advice: str) -> Iterator[None]:
+    """Refuses a run that would take over half of the free memory, and reports one that runs out anyway."""
+    free = free_bytes(device)
+    if needed_bytes > free // 2:
+        raise ShardscopeError(
+            f"This run needs about {gib(needed_bytes)}, and may take half of the {gib(free)} "
+            f"that is free on {device}. {advice}"
+        )
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)):
+            raise
+        raise ShardscopeError(f"The run ran out of memory on {device}. {advice}") from None
+
+
+def release_memory() -> None:
+    """Hands what finished runs left in the allocators' pools back to the system."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    with suppress(OSError, AttributeError, TypeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _container_room(root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
+    """A container is killed at its own limit, whatever the host has free."""
+    for names in _CGROUP_FILES:
+        with suppress(OSError, ValueError):
+            limit, used, stat = ((root / name).read_text() for name in names)
+            reclaimable = dict(line.split() for line in stat.splitlines()).get("inactive_file", 0)
+            yield int(limit) - int(used) + int(reclaimable)
+
+
+@cache
+def _processor() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
