@@ -18,17 +18,21 @@ _LENGTH_TOLERANCE = 1.02
 
 
 def with_conditions(runs: pd.DataFrame) -> pd.DataFrame:
-    """`runs` with `layout` (a Layout or None), `layout_label`, `gpu_count`, `workload` and `line`."""
+    """`runs` with `layout` (a Layout or None), `layout_label`, `gpu_count` and `workload`.
+
+    `workload_group` is shared by runs whose lengths barely differ, and `line` by the runs of one series.
+    """
     table = runs.reset_index(drop=True)
     table["layout"] = per_distinct(table, ["gpus", *LAYOUT_COLUMNS], _layout)
     table["layout_label"] = per_distinct(table, ["layout"], lambda layout: layout.label if layout else "")
     counted = per_distinct(table, ["layout"], lambda layout: layout.gpus if layout else np.nan)
     table["gpu_count"] = table["gpus"].astype(float).fillna(counted.astype(float))
+    table["workload"] = per_distinct(table, ["dataset", "input_len", "output_len"], _workload)
     lengths = table[["dataset"]].assign(
-        **{name: _levelled(table[name]) for name in ("input_len", "output_len")}
+        inputs=_levelled(table["input_len"]), outputs=_levelled(table["output_len"])
     )
-    table["workload"] = per_distinct(lengths, list(lengths), _workload)
-    keys = ["series", *SETUP_COLUMNS, "gpus", "layout_label", "workload"]
+    table["workload_group"] = per_distinct(lengths, list(lengths.columns), _workload)
+    keys = ["series", *SETUP_COLUMNS, "gpus", "layout_label", "workload_group"]
     table["line"] = table.groupby(keys, dropna=False, sort=False).ngroup()
     return table
 
@@ -65,6 +69,6 @@ def _levelled(lengths: pd.Series) -> pd.Series:
     return pd.Series([labels.get(length, "") for length in lengths.tolist()], dtype=object)
 
 
-def _workload(dataset: str, input_len: str, output_len: str) -> str:
+def _workload(dataset: str, input_len: object, output_len: object) -> str:
     sides = [f"{length} {side}" for length, side in ((input_len, "in"), (output_len, "out")) if length]
     return ", ".join(filter(None, [dataset, " / ".join(sides)])) or NO_WORKLOAD

@@ -75,7 +75,7 @@ def _match_with_published(own: pd.DataFrame, target: Target) -> pd.DataFrame:
 
 def _match(table: pd.DataFrame, kind: str, target: Target) -> pd.DataFrame:
     setups = table[list(SETUP_COLUMNS)].assign(ep_unstated=table["ep"].isna() & (table["gpu_count"] > 1))
-    found = per_distinct(setups, list(setups), partial(_compare, target))
+    found = per_distinct(setups, list(setups.columns), partial(_compare, target))
     parts = pd.DataFrame(found.tolist(), index=table.index, columns=["match", "differs", "distance"])
     return pd.concat([table, parts.astype({"distance": int})], axis=1).assign(kind=kind)
 

@@ -137,30 +137,31 @@ def results_elsewhere(
     return (*index.results(None), *(index.results(layout)[0] for layout in missing))
 
 
+def results_of(matched: pd.DataFrame) -> tuple[Result, ...]:
+    """A Result for each row of a part of `matched_runs`."""
+    rows = (zip(map(str, matched.columns), row, strict=True) for row in matched.to_numpy(dtype=object))
+    return tuple(Result.of({name: v for name, v in row if not pd.isna(v) and v != ""}) for row in rows)
+
+
 class _Index:
-    """The best runs of each layout, turned into Results when first asked for."""
+    """The first runs of each layout, turned into Results when first asked for."""
 
     def __init__(self, matched: pd.DataFrame) -> None:
         ordered = _in_order(matched[matched["match"] != OTHER])
+        self._first = ordered.groupby("layout_label", sort=False).head(MAX_RESULTS)
         self.rows: dict[Layout | None, list[int]] = {}
-        best = ordered.groupby("layout_label", sort=False).head(MAX_RESULTS)
-        for position, layout in enumerate(best["layout"].tolist()):
+        for position, layout in enumerate(self._first["layout"].tolist()):
             self.rows.setdefault(layout, []).append(position)
-        self._columns = {name: values.tolist() for name, values in best.items()}
         self._results: dict[Layout | None, tuple[Result, ...]] = {}
 
     def results(self, layout: Layout | None) -> tuple[Result, ...]:
-        if layout not in self._results:
-            self._results[layout] = tuple(Result.of(self._run(row)) for row in self.rows.get(layout, ()))
-        return self._results[layout]
-
-    def _run(self, row: int) -> dict[str, Any]:
-        cells = ((str(name), values[row]) for name, values in self._columns.items())
-        return {name: value for name, value in cells if not pd.isna(value) and value != ""}
+        if layout in self.rows and layout not in self._results:
+            self._results[layout] = results_of(self._first.iloc[self.rows[layout]])
+        return self._results.get(layout, ())
 
 
 def _in_order(table: pd.DataFrame) -> pd.DataFrame:
-    conditions = table.groupby(["workload", "concurrency"], dropna=False)["layout_label"]
+    conditions = table.groupby(["workload_group", "concurrency"], dropna=False)["layout_label"]
     keys = pd.DataFrame(
         {
             "failed": table["failed"].fillna(0) > 0,
@@ -171,7 +172,7 @@ def _in_order(table: pd.DataFrame) -> pd.DataFrame:
             "lightness": -table["concurrency"].fillna(0),
         }
     )
-    return table.loc[keys.sort_values(list(keys), kind="stable").index]
+    return table.loc[keys.sort_values(list(keys.columns), kind="stable").index]
 
 
 _index = per_frame(_Index)

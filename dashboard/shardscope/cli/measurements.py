@@ -1,0 +1,91 @@
+"""`shardscope measurements`: benchmark files in, one list of runs out."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardscope.core.errors import ShardscopeError
+from shardscope.core.files import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_PRINTED_ROWS = 200
+
+
+def measurements(
+    files: Annotated[
+        list[Path], typer.Argument(help="Results of vLLM, SGLang, AIPerf or GuideLLM, or a CSV or TSV.")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list of the runs.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also save the merged runs as CSV.")
+    ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(help="The decimal mark, '.' or ',', where a sheet leaves it open.")
+    ] = None,
+) -> None:
+    """Read benchmark results. A file that cannot be read is reported, and the others are still listed."""
+    from shardscope.measurements.export import to_csv
+    from shardscope.measurements.reading import one_table, read_sources
+    from shardscope.measurements.schema import to_records
+
+    imported = read_sources(files, decimal=decimal)
+    table = one_table(imported)
+    serving = table is imported.runs
+    if output is not None:
+        if not serving:
+            raise ShardscopeError("Only serving runs can be saved as CSV; these are kernel timings.")
+        if output.exists() and any(file.exists() and output.samefile(file) for file in files):
+            raise ShardscopeError(f"{output} is one of the files to read. Give another name to --output.")
+        write_atomically(output, to_csv(table))
+    if as_json:
+        print("[\n" + ",\n".join(map(json.dumps, to_records(table, nulls=True))) + "\n]")
+    else:
+        head = table.head(MAX_PRINTED_ROWS)
+        _print_table(_run_rows(head) if serving else _timing_rows(head))
+        if len(table) > len(head):
+            print(f"... and {len(table) - len(head):,} more. --json and --output give them all.")
+    for remark in imported.remarks:
+        print(f"Note: {remark}", file=sys.stderr)
+    if imported.problems:
+        raise ShardscopeError("\n".join(imported.problems))
+
+
+def _run_rows(runs: "pd.DataFrame") -> list[dict[str, Any]]:
+    import pandas as pd
+
+    from shardscope.measurements.conditions import NO_WORKLOAD, with_conditions
+    from shardscope.measurements.overlay import results_of
+
+    table = with_conditions(runs).assign(kind="imported", differs=pd.Series([()] * len(runs)))
+    return [
+        {
+            "measured": result.text,
+            "concurrency": result.concurrency,
+            "workload": result.workload.replace(NO_WORKLOAD, ""),
+            "layout": result.layout and result.layout.label,
+            "setup": result.setup,
+            "source": result.source,
+            "warning": result.failed and f"{result.failed} requests failed",
+        }
+        for result in results_of(table)
+    ]
+
+
+def _timing_rows(timings: "pd.DataFrame") -> list[dict[str, Any]]:
+    from shardscope.measurements.timing_rows import timing_rows
+
+    return [row.cells for row in timing_rows(timings)]
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    """Plain columns, so that nothing in a file is taken for markup or cut short. Empty ones are left out."""
+    names = [name for name in rows[0] if any(row[name] for row in rows)]
+    lines = [names, *([str(row[name] or "-") for name in names] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

@@ -1,0 +1,79 @@
+"""Delimited text as rows of cells, whichever delimiter it uses."""
+
+import csv
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+
+from shardscope.core.errors import ShardscopeError
+from shardscope.measurements.schema import check_row_count
+
+MAX_COLUMNS = 1000
+MAX_TITLE_ROWS = 100
+
+# A header of one column fits them all; the first then keeps a decimal comma inside its cell.
+_DELIMITERS = "\t;,|"
+
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    delimiter: str
+    header: list[str]
+    rows: list[Row]
+    """Those below the header that are not empty, each with its number in a spreadsheet."""
+
+
+def find_grid(text: str, score: Callable[[list[str]], int]) -> Grid | None:
+    """The table under the row that scores best as a header; None if no row scores."""
+    lines = text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS]
+    best, start, delimiter, header = 0, 0, "", [""]
+    for number, line in enumerate(lines):
+        for candidate in _DELIMITERS:
+            cells = _header_cells(line, candidate)
+            if (points := score(cells)) > best:
+                best, start, delimiter, header = points, number, candidate, cells
+        if best > 1:
+            break
+    if not best:
+        return None
+    body = "".join(text.split("\n", start + 1)[start + 1 :])
+    return Grid(delimiter, header, _rows(body, delimiter, start + 2))
+
+
+def cell_name(row: int, column: int) -> str:
+    """'C5' for row 5 and the column at index 2."""
+    letters = ""
+    while column >= 0:
+        column, letter = column // 26 - 1, column % 26
+        letters = chr(ord("A") + letter) + letters
+    return f"{letters}{row}"
+
+
+def _header_cells(line: str, delimiter: str) -> list[str]:
+    if line.count(delimiter) >= MAX_COLUMNS:
+        return []
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    cells = [cell.strip() for cell in cells]
+    # Unsplit, "tok/s,TP" must not pass for one name.
+    return [] if len(cells) == 1 and any(other in cells[0] for other in _DELIMITERS) else cells
+
+
+def _rows(body: str, delimiter: str, first: int) -> list[Row]:
+    reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows: list[Row] = []
+    number = first - 1
+    try:
+        for number, cells in enumerate(reader, first):
+            if "".join(islice(cells, MAX_COLUMNS + 1)).strip() or len(cells) > MAX_COLUMNS:
+                rows.append((number, cells))
+                check_row_count(len(rows), "it")
+    except csv.Error as error:
+        cause = "a cell is too long" if "limit" in str(error) else "a quotation mark is not closed properly"
+        raise ShardscopeError(f"in row {number + 1}, {cause}.") from None
+    return rows

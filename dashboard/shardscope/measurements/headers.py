@@ -1,0 +1,69 @@
+"""The column names that people use, and the field that each one means."""
+
+import re
+
+from shardscope.measurements.schema import RUN_FIELDS
+
+_NAMES = {
+    "model": "model name, model id, model path, checkpoint",
+    "quant": "quantization, quantisation, precision",
+    "gpu": "gpu type, gpu name, gpu model, hardware, device, accelerator",
+    "gpus": "gpu count, num gpus, n gpus, number of gpus, no of gpus, total gpus",
+    "engine": "framework, inference engine, serving engine",
+    "engine_version": "version, release",
+    "tp": "tp size, tp degree, tensor parallel, tensor parallel size, tensor parallelism",
+    "ep": "ep size, expert parallel, expert parallel size, expert parallelism",
+    "dp": "dp size, data parallel, data parallel size, data parallelism",
+    "pp": "pp size, pipeline parallel, pipeline parallel size, pipeline parallelism",
+    "attention_dp": "attn dp, attn dp size, attention dp size",
+    "replicas": "num replicas, instances",
+    "concurrency": "conc, max concurrency, concurrency limit, max request concurrency, "
+    "maximum request concurrency, concurrent requests, concurrent users, users, clients",
+    "mean_concurrency": "avg concurrency, average concurrency",
+    "request_rate": "request rate (req/s), request rate (rps)",
+    "dataset": "dataset name, workload",
+    "input_len": "isl, input length, input tokens, prompt tokens, prompt len, prompt length, "
+    "random input len",
+    "output_len": "osl, output length, output tokens, random output len",
+    "output_tok_s": "output throughput, output token throughput, output throughput (tok/s), output tps, "
+    "output token throughput (tok/s), out tok/s, gen tok/s, generation throughput, generated tok/s",
+    "output_tok_s_per_gpu": "tok/s/gpu, tps/gpu, output throughput per gpu, throughput per gpu, "
+    "throughput per gpu (tok/s), throughput (tok/s/gpu)",
+    "total_tok_s": "total throughput, total token throughput, total throughput (tok/s), "
+    "total token throughput (tok/s)",
+    "unspecified_tok_s": "throughput unspecified",
+    "tpot_ms": "tpot, mean tpot, mean tpot (ms), time per output token (ms), ms/token",
+    "ttft_ms": "ttft, mean ttft, mean ttft (ms), time to first token (ms)",
+    "completed": "successful requests, completed requests",
+    "failed": "failed requests, errors, failures",
+    "series": "label",
+    "licence": "license",
+    "notes": "note, comment, comments, remarks",
+}
+# These count only where no column has a plainer name for the same field.
+_LOOSE_NAMES = {
+    "output_tok_s": "tok/s, t/s, tps, throughput, throughput (tok/s), token throughput",
+    "concurrency": "batch, batch size",
+    "engine": "backend",
+    "quant": "format, dtype",
+}
+_SPELLINGS = {"token": "tok", "tokens": "tok", "toks": "tok", "sec": "s", "second": "s", "per": ""}
+
+
+def squash(name: str) -> str:
+    """'Output Tokens / sec' and 'output_tok_s' alike."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name.replace("#", " num "))
+    return "".join(_SPELLINGS.get(word.lower(), word.lower()) for word in words)
+
+
+def _by_name(names: dict[str, str]) -> dict[str, str]:
+    return {squash(name): field for field, text in names.items() for name in text.split(",")}
+
+
+_PLAIN = _by_name(_NAMES) | {squash(field): field for field in RUN_FIELDS}
+_LOOSE = _by_name(_LOOSE_NAMES)
+
+
+def field_named(name: str, *, loosely: bool = True) -> str | None:
+    key = squash(name[:80])
+    return _PLAIN.get(key) or (_LOOSE.get(key) if loosely else None)
