@@ -35,6 +35,11 @@ class Gpu:
     def memory_bytes(self) -> int:
         return self.memory_mib * 2**20
 
+    @property
+    def shipped(self) -> bool:
+        """Its id alone finds it again."""
+        return shipped_gpus().get(self.id) == self
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 

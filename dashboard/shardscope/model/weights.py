@@ -59,6 +59,8 @@ class Weight:
     experts: int = 0
     column_heads: int = 0
     """For a row-parallel weight, the heads that its columns come from."""
+    replicated_in: str = ""
+    """An engine that keeps a whole copy on every rank, whatever `parallel` says."""
 
     @property
     def rows(self) -> int:
@@ -73,6 +75,20 @@ class Weight:
         """'experts' for 'experts.down_proj'."""
         return self.name.partition(".")[0]
 
+    @property
+    def projection(self) -> str:
+        """'down_proj' for 'experts.down_proj[INT8 1×128]'."""
+        return self.name.partition("[")[0].rpartition(".")[2]
+
+    @property
+    def fused_module(self) -> str:
+        """The engine's name for the layer that holds all the parts, with {} for the layer."""
+        if self.experts:
+            return self.modules[0].rpartition(".0.")[0]
+        if len(self.modules) > 1:
+            return f"{self.modules[0].rpartition('.')[0]}.{self.projection}"
+        return self.modules[0] if self.modules else self.name
+
 
 @dataclass(frozen=True, slots=True)
 class Cache:
@@ -82,7 +98,30 @@ class Cache:
     heads: int
     width: int
     window: int = 0
-    """Tokens of a sequence that a sliding-window layer keeps; 0 if it keeps them all."""
+    """Tokens of a sequence that the layer keeps; 0 for all of them, 1 for a recurrent state."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unsplit:
+    """Small tensors that are never quantized or split, such as routers: only their size matters."""
+
+    layers: tuple[int, ...]
+    size_bytes: int
+
+
+class Trait(StrEnum):
+    """How the engines' code for an architecture departs from the usual."""
+
+    TP_WITHIN_EXPERTS = "refuses more ranks than experts"
+    SEQUENCE_PARALLEL = "vLLM replicates shared experts under EP with both TP and DP"
+    FUSED_SHARED_EXPERT = "SGLang runs a shared expert of the same size as one more routed expert"
+    KV_NOT_REPLICATED = "vLLM cannot give several ranks one KV head"
+    WHOLE_GROUP_EXPERTS = "the loader deals out whole scale groups, and experts have biases"
+    VISION_FALLS_BACK = "vLLM replicates the vision tower if its heads do not divide"
+    EVEN_EXPERTS = "vLLM needs the same number of experts on every rank"
+    FLASHINFER_EXPERTS = "SGLang runs ModelOpt FP8 experts on FlashInfer"
+    NO_SGLANG_PP = "SGLang has no pipeline parallelism for it"
+    NO_ATTENTION_DP = "SGLang's code for it ignores attention DP"
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +139,21 @@ class Model:
     source: str = field(default="", repr=False)
     top_k: int = field(default=0, repr=False)
     """Routed experts chosen for each token."""
+    caches: tuple[Cache, ...] = field(default=(), repr=False)
+    unsplit: tuple[Unsplit, ...] = field(default=(), repr=False)
+    traits: frozenset[Trait] = field(default=frozenset(), repr=False)
+    since: Mapping[str, str] | None = field(default=None, repr=False)
+    """For each engine that has the architecture, its first release. None if we do not model it."""
+    unmodelled: tuple[str, ...] = field(default=(), repr=False)
+    """What keeps us from a verdict, in words."""
+    half_listed: tuple[str, ...] = field(default=(), repr=False)
+    """Weights whose parts the quantization config gives different formats."""
+    loosely_listed: tuple[str, ...] = field(default=(), repr=False)
+    """Weights that the config leaves unquantized only by naming a parent or a suffix."""
+    float16: bool = field(default=False, repr=False)
+    tied: bool = field(default=False, repr=False)
+    """The LM head is the embedding matrix."""
+    cache_value_bytes: int = field(default=2, repr=False)
 
     @property
     def experts(self) -> int:

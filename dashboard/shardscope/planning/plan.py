@@ -1,40 +1,191 @@
 """The Plan: the one value that pictures, tables, JSON and kernels all read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
-from shardscope.core.findings import Finding, Status
+from shardscope.core.findings import Finding, Status, worst
 from shardscope.core.gpu import Gpu
-from shardscope.model.weights import Model, Weight
-from shardscope.sharding.geometry import Shard, Split
+from shardscope.engines.backends import Backends
+from shardscope.engines.commands import launch_command
+from shardscope.engines.launch import Launch
+from shardscope.engines.loading import load
+from shardscope.engines.options import resolve_launch
+from shardscope.engines.releases import Release
+from shardscope.model.weights import Model, Role
+from shardscope.planning import verdict
+from shardscope.planning.memory import Memory, memory_of, ranks_per_copy
+from shardscope.planning.sizes import NearestSizes, nearest_sizes
+from shardscope.planning.weight_plan import WeightPlan, weight_plan
 from shardscope.sharding.layout import Layout
 
+if TYPE_CHECKING:
+    from shardscope.planning.fixes import Fix
 
-@dataclass(frozen=True)
-class WeightPlan:
-    """What the engine does with one weight."""
+__all__ = ["Plan", "WeightPlan", "plan_launch"]
 
-    weight: Weight
-    split: Split | None
-    """None where heads or rows do not divide, so that no split exists."""
-    kernel: str | None
-    findings: tuple[Finding, ...]
-    status: Status
-
-    @property
-    def shards(self) -> tuple[Shard, ...]:
-        return self.split.shards if self.split else ()
+SCHEMA = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    model: Model
-    gpu: Gpu
-    layout: Layout
+    """What an engine will do with a model in a layout. Build one with `shardscope.plan`."""
+
+    launch: Launch
     weights: Mapping[str, WeightPlan]
     findings: tuple[Finding, ...]
+    """Worst first; of equally bad ones, the one that the engine meets first."""
     status: Status
+    memory: Memory | None
 
     @property
+    def model(self) -> Model:
+        return self.launch.model
+
+    @property
+    def gpu(self) -> Gpu:
+        return self.launch.gpu
+
+    @property
+    def layout(self) -> Layout:
+        return self.launch.layout
+
+    @property
+    def release(self) -> Release:
+        return self.launch.release
+
+    @property
+    def backends(self) -> Backends:
+        return self.launch.backends
+
+    @property
+    def memory_fraction(self) -> float:
+        return self.launch.memory_fraction
+
+    @property
+    def fits(self) -> bool | None:
+        """Whether the fullest rank's weights are within `memory_fraction`; None where no split exists."""
+        return self.memory.fits if self.memory else None
+
+    @property
+    def works(self) -> bool:
+        return self.status.loads and bool(self.fits)
+
+    @property
+    def weight_bytes(self) -> int | None:
+        """Resident on rank 0 after loading: weights, scales and padding."""
+        return self.memory.stages[0].held.total if self.memory else None
+
+    @property
+    def padding_bytes(self) -> int | None:
+        """What padding adds to the fullest rank."""
+        return self.memory.fullest.padding if self.memory else None
+
+    @cached_property
+    def command(self) -> str:
+        return launch_command(self.launch)
+
+    @property
+    def verdict(self) -> str:
+        return verdict.sentence(self.launch, self.status, self.findings, self.memory)
+
+    @property
+    def evidence(self) -> str:
+        return verdict.evidence(self.launch, self.status)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return verdict.notes(self.launch)
+
+    @cached_property
     def worst_weight(self) -> WeightPlan | None:
-        return max(self.weights.values(), key=lambda placed: placed.status.severity, default=None)
+        """The weight that the verdict is about; with nothing to report, the largest."""
+        named = next((finding.weight for finding in self.findings if finding.weight), None)
+        if (named and self.weights[named].weight.role is not Role.VOCAB) or (named and not self.status.loads):
+            return self.weights[named]
+
+        def size(placed: WeightPlan) -> tuple[bool, int]:
+            weight = placed.weight
+            return weight.format.quantized, weight.rows * weight.columns * weight.count * (
+                weight.experts or 1
+            )
+
+        return max(self.weights.values(), key=size, default=None)
+
+    def partner(self, name: str) -> WeightPlan | None:
+        """The down projection that follows a gate/up weight, and the other way round."""
+        weight = self.weights[name].weight
+        pair = ("gate_up_proj", "up_proj", "down_proj")
+        if weight.projection not in pair:
+            return None
+        wanted = pair[:2] if weight.projection == "down_proj" else pair[2:]
+        others = (placed for placed in self.weights.values() if placed.weight.section == weight.section)
+        return next(
+            (p for p in others if p.weight.projection in wanted and p.weight.layers[:1] == weight.layers[:1]),
+            None,
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of `shardscope.plan` that give this plan again."""
+        return {
+            "gpu": self.gpu.id if self.gpu.shipped else self.gpu.to_dict(),
+            **self.layout.to_dict(),
+            "engine": str(self.release),
+            **self.backends.to_dict(),
+            "memory_fraction": self.memory_fraction,
+        }
+
+    def replace(self, *, model: Model | None = None, **options: Any) -> "Plan":
+        return plan_launch(resolve_launch(model or self.model, **{**self.options, **options}))
+
+    def fixes(self, *, gpus: int | None = None) -> tuple["Fix", ...]:
+        """The ways out that pass the whole check, on `gpus` GPUs if there are more than this plan uses."""
+        from shardscope.planning.fixes import fixes  # Fixes are made of plans.
+
+        return tuple(fixes(self, gpus))
+
+    def nearest_sizes(self, dimension: str, *, tp: Sequence[int] | None = None) -> NearestSizes:
+        """The nearest values of a config field that shard at each of the sizes `tp`, or at this plan's."""
+        return nearest_sizes(self, dimension, [self.layout.tp] if tp is None else tp)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "model": self.model.name,
+            "options": self.options,
+            "status": self.status.value,
+            "fits": self.fits,
+            "weight_bytes": self.weight_bytes,
+            "verdict": self.verdict,
+            "evidence": self.evidence,
+            "notes": list(self.notes),
+            "command": self.command,
+            "findings": [finding.to_dict() for finding in self.findings],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.model.name}, {self.layout.label} on {self.gpu.name}. {self.verdict}>"
+
+
+def plan_launch(launch: Launch) -> Plan:
+    overall, placed = load(launch)
+    ranks = ranks_per_copy(launch)
+    weights = {
+        weight.name: weight_plan(weight, placed[weight.name], ranks) for weight in launch.model.weights
+    }
+
+    def order(entry: tuple[int, Finding]) -> tuple[int, int, int]:
+        stage, finding = entry
+        if not finding.status.loads or finding.weight is None:
+            return -finding.status.severity, 0, stage
+        about = weights[finding.weight]
+        cost = about.footprint.padding * about.weight.count if about.footprint else 0
+        return -finding.status.severity, -cost, stage
+
+    found = [entry for findings in (overall, *placed.values()) for entry in findings.found]
+    findings = tuple(finding for _, finding in sorted(found, key=order))
+    status = worst(finding.status for finding in findings)
+    return Plan(launch, MappingProxyType(weights), findings, status, memory_of(launch, weights.values()))

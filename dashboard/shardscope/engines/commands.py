@@ -1,0 +1,94 @@
+"""A launch as the shell command that starts it, spelled for its engine and release."""
+
+import shlex
+
+from shardscope.engines.backends import AUTO, marlin_by_environment
+from shardscope.engines.launch import Launch
+from shardscope.engines.sglang.rules import ATTENTION_DP_FLAG_SINCE
+
+DEFAULT_MEMORY_FRACTION = 0.9
+FORCE_MARLIN = "VLLM_TEST_FORCE_FP8_MARLIN"
+AT_LOAD_METHODS = {"fp8_tensor": "fp8", "fp8_block": "fp8_per_block", "mxfp8": "mxfp8"}
+PORTS = {"vllm": 8000, "sglang": 30000}
+_FP4_ONLY_BACKENDS = ("marlin", "flashinfer_cudnn")
+
+
+def launch_command(launch: Launch) -> str:
+    """One line; with replicas, one line for each server, on its own GPUs and port."""
+    variables, words = _vllm(launch) if launch.release.engine == "vllm" else _sglang(launch)
+    format = launch.model.main_format
+    if format.method == "online":
+        words += ["--quantization", AT_LOAD_METHODS[format.kind]]
+    layout = launch.layout
+    if layout.replicas == 1:
+        return " ".join([*variables, shlex.join(words)])
+    each, lines = layout.gpus // layout.replicas, []
+    for replica in range(layout.replicas):
+        devices = ",".join(str(replica * each + index) for index in range(each))
+        port = ["--port", str(PORTS[launch.release.engine] + replica)]
+        lines.append(" ".join([f"CUDA_VISIBLE_DEVICES={devices}", *variables, shlex.join(words + port)]))
+    return " &\n".join(lines)
+
+
+def _model(launch: Launch) -> tuple[str, list[str]]:
+    """The model as an argument that cannot be taken for a flag, and the flag for its revision."""
+    name, revision = launch.model.name, ""
+    if launch.model.origin == "hub":
+        name, _, revision = name.partition("@")
+    return f"./{name}" if name.startswith("-") else name, ["--revision", revision] if revision else []
+
+
+def _flags(values: dict[str, object]) -> list[str]:
+    return [word for flag, value in values.items() if value not in (1, AUTO) for word in (flag, str(value))]
+
+
+def _memory(flag: str, launch: Launch) -> list[str]:
+    return [] if launch.memory_fraction == DEFAULT_MEMORY_FRACTION else [flag, str(launch.memory_fraction)]
+
+
+def _vllm(launch: Launch) -> tuple[list[str], list[str]]:
+    layout, backends = launch.layout, launch.backends
+    by_variable = marlin_by_environment(launch.release, backends)
+    model, revision = _model(launch)
+    words = ["vllm", "serve", model, *revision, "--tensor-parallel-size", str(layout.tp)]
+    words += _flags({"--data-parallel-size": layout.dp, "--pipeline-parallel-size": layout.pp})
+    words += ["--enable-expert-parallel"] * (layout.ep > 1)
+    words += (
+        [] if by_variable else _flags({"--moe-backend": backends.moe, "--linear-backend": backends.linear})
+    )
+    words += _flags({"--all2all-backend": backends.a2a}) + _memory("--gpu-memory-utilization", launch)
+    return [f"{FORCE_MARLIN}=1"] * by_variable, words
+
+
+def _sglang(launch: Launch) -> tuple[list[str], list[str]]:
+    layout, backends = launch.layout, launch.backends
+    model, revision = _model(launch)
+    words = [
+        "python",
+        "-m",
+        "sglang.launch_server",
+        "--model-path",
+        model,
+        *revision,
+        "--tp-size",
+        str(layout.tp),
+    ]
+    words += _flags({"--ep-size": layout.ep, "--dp-size": layout.dp, "--pp-size": layout.pp})
+    if launch.release.since(ATTENTION_DP_FLAG_SINCE):
+        words += _flags({"--attn-dp-size": layout.attention_dp})
+    elif layout.attention_dp > 1:
+        words += ["--dp-size", str(layout.attention_dp), "--enable-dp-attention"]
+    fp4 = backends.linear in _FP4_ONLY_BACKENDS or (
+        backends.linear.startswith("flashinfer")
+        and backends.linear != "flashinfer_deepgemm"
+        and launch.model.main_format.kind == "nvfp4"
+    )
+    words += _flags(
+        {
+            "--moe-runner-backend": backends.moe,
+            "--fp4-gemm-backend" if fp4 else "--fp8-gemm-backend": backends.linear,
+            "--moe-a2a-backend": backends.a2a,
+            "--deepep-dispatcher-output-dtype": backends.dispatch_dtype,
+        }
+    )
+    return [], words + _memory("--mem-fraction-static", launch)

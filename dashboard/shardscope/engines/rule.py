@@ -1,0 +1,61 @@
+"""A rule is one record. Verdicts, the diagnosis of pasted errors and the docs all read it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from shardscope.core.findings import Status
+from shardscope.engines.releases import Release, Releases
+
+
+class Stage(IntEnum):
+    """When the engine meets a rule. Of two refusals, the user sees the earlier."""
+
+    FORMAT = 0
+    CONFIG = 1
+    BUILD = 2
+    LOAD = 3
+    PROCESS = 4
+    SERVE = 5
+
+
+def not_a_multiple(size: int, multiple: int) -> bool:
+    return size % multiple != 0
+
+
+def exceeds(size: int, limit: int) -> bool:
+    return size > limit
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """`message` is ours and `error` the engine's. Both are templates.
+
+    {weight} is the weight's name; {share} what a rank gets, such as '1536 / 8 = 192 rows a rank';
+    {change} what padding does; {size} and {multiple} the numbers given to `breaks`.
+    """
+
+    id: str
+    """Or vLLM's and SGLang's, with a slash between."""
+    status: Status
+    releases: tuple[Releases, ...]
+    source: str
+    message: str
+    error: str | None = None
+    stage: Stage = Stage.BUILD
+    breaks: Callable[[int, int], bool] = not_a_multiple
+    layer: str = "a weight"
+    """Stands for {weight} when an error is explained without its model."""
+
+    def __post_init__(self) -> None:
+        RULES.append(self)
+
+    def id_in(self, engine: str) -> str:
+        return self.id.split("/")[0 if engine == "vllm" else -1]
+
+    def holds_in(self, release: Release) -> bool:
+        return any(release in releases for releases in self.releases)
+
+
+RULES: list[Rule] = []
+"""Every rule of the modules imported so far. `engine.all_rules` has them all."""

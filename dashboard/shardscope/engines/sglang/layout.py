@@ -1,0 +1,91 @@
+"""How SGLang reads a launch: which ranks share out a weight, and what it refuses outright."""
+
+from dataclasses import replace
+
+from shardscope.core.errors import ShardscopeError
+from shardscope.core.numbers import round_up
+from shardscope.engines import rules as common
+from shardscope.engines.backends import AUTO, Backends
+from shardscope.engines.launch import Launch
+from shardscope.engines.releases import ENGINES
+from shardscope.engines.sglang import rules
+from shardscope.engines.site import Findings
+from shardscope.model.weights import Role, Trait, Weight
+from shardscope.sharding.layout import Layout
+
+_ATTENTION_GROUP = (Role.ATTENTION, Role.MAMBA, Role.DELTANET, Role.VISION)
+
+
+def effective_layout(layout: Layout, backends: Backends) -> Layout:
+    """An all-to-all back end overwrites EP with TP."""
+    if layout.dp > 1 and layout.attention_dp > 1:
+        raise ShardscopeError("SGLang cannot combine dp with attention_dp. Use replicas instead of dp.")
+    return layout if backends.a2a == AUTO else replace(layout, ep=layout.tp)
+
+
+def ranks(launch: Launch, weight: Weight) -> tuple[int, int] | None:
+    """How many ways the weight is sliced, and how many ways its experts are dealt out."""
+    layout = launch.layout
+    if weight.experts:
+        return None if layout.tp % layout.ep else (layout.tp // layout.ep, layout.ep)
+    if weight.role in _ATTENTION_GROUP:
+        return None if layout.tp % layout.attention_dp else (layout.tp // layout.attention_dp, 1)
+    return layout.tp, 1
+
+
+def replicates(launch: Launch, weight: Weight) -> bool:
+    if weight.name == "embed_tokens":
+        return launch.layout.attention_dp == launch.layout.tp
+    return weight.role is Role.SHARED and launch.backends.a2a != AUTO
+
+
+def padded_vocabulary(launch: Launch, tokens: int, ranks: int) -> int:
+    padded = round_up(tokens, 64)
+    return round_up(tokens, 64 * ranks) if padded % ranks and launch.release.since("0.5.22") else padded
+
+
+def stage_sizes(layers: int, stages: int) -> list[int]:
+    """Spare layers go to the last stages."""
+    share, spare = divmod(layers, stages)
+    return [share + (stage >= stages - spare) for stage in range(stages)]
+
+
+def check_launch(found: Findings) -> None:
+    launch, model, layout = found.launch, found.launch.model, found.launch.layout
+
+    def unmodelled(what: str) -> None:
+        found.report(common.UNMODELLED, what=what)
+
+    first = model.since.get("sglang") if model.since else "0"
+    if first is None or not launch.release.since(first):
+        # SGLang then tries the model's transformers code, which shards differently.
+        unmodelled(f"{model.architecture} on {launch.release.label}, which has no code of its own for it")
+    if layout.pp > 1 and Trait.NO_SGLANG_PP in model.traits:
+        unmodelled(
+            f"pipeline parallelism for {model.architecture}, whose code in {ENGINES['sglang']} has none"
+        )
+    if layout.attention_dp > 1 and Trait.NO_ATTENTION_DP in model.traits:
+        unmodelled(f"attention DP for {model.architecture}, whose code in {ENGINES['sglang']} has none")
+    found.check(rules.EP_DOES_NOT_DIVIDE_TP, layout.tp, layout.ep)
+    found.check(rules.ATTENTION_DP_DOES_NOT_DIVIDE_TP, layout.tp, layout.attention_dp)
+    if launch.backends.moe == "humming":
+        found.report(rules.NO_HUMMING)
+    if launch.backends.dispatch_dtype != AUTO:
+        found.report(rules.NO_DISPATCH_FLAG)
+    for format in dict.fromkeys(weight.format for weight in model.weights):
+        if format.kind == "mxfp8" and launch.hopper:
+            found.report(rules.MXFP8_NEEDS_BLACKWELL)
+        if format.method == "gptq" and format.zero_points and not found.report(rules.ASYMMETRIC_GPTQ):
+            unmodelled("asymmetric GPTQ on this release")
+        if format.method == "online" and format.kind != "fp8_tensor":
+            unmodelled(f"quantizing to {format.label} at load in SGLang")
+        if format.method == "fbgemm_fp8" or (format.kind, format.method) in _UNMODELLED_FORMATS:
+            unmodelled(f"{format.label} from {format.method} in SGLang")
+
+
+_UNMODELLED_FORMATS = {
+    ("mxfp4", "compressed-tensors"),
+    ("mxfp8", "compressed-tensors"),
+    ("fp8_block", "modelopt"),
+    ("fp8_channel", "modelopt"),
+}

@@ -1,0 +1,162 @@
+"""The working state of one weight while an engine's rules are applied to it."""
+
+from typing import Any
+
+from shardscope.core.findings import Finding, Status
+from shardscope.core.formats import Block
+from shardscope.core.numbers import quotient, round_up
+from shardscope.engines.launch import Launch
+from shardscope.engines.rule import Rule, Stage
+from shardscope.model.weights import Parallel, Weight
+from shardscope.sharding.geometry import Axis, Split
+
+
+class Findings:
+    """Collects what rules find, about the whole launch or (in a Site) about one weight."""
+
+    def __init__(self, launch: Launch, name: str | None = None) -> None:
+        self.launch, self.release, self.name = launch, launch.release, name
+        self.found: list[tuple[Stage, Finding]] = []
+        self.unjudged = False
+        """The rules that matter here are not modelled, so finding nothing means nothing."""
+
+    def check(self, rule: Rule, size: int, multiple: int, **words: Any) -> bool:
+        """Report `rule` if the numbers break it."""
+        return rule.breaks(size, multiple) and self.report(rule, size, multiple, **words)
+
+    def report(self, rule: Rule, size: int | None = None, multiple: int | None = None, **words: Any) -> bool:
+        """Report `rule` if this release has it."""
+        if not rule.holds_in(self.release):
+            return False
+        words = {"weight": self.name, "size": size, "multiple": multiple, **self.words(size, words), **words}
+        error = rule.error and rule.error.format_map(words)
+        message = rule.message.format_map(words)
+        finding = Finding(
+            rule.id_in(self.release.engine), rule.status, self.name, size, multiple, message, error
+        )
+        self.found.append((rule.stage, finding))
+        return True
+
+    def words(self, size: int | None, given: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+    @property
+    def refused(self) -> bool:
+        return any(finding.status is Status.REFUSED for _, finding in self.found)
+
+
+class Site(Findings):
+    """A weight that has a split."""
+
+    def __init__(self, launch: Launch, split: Split) -> None:
+        super().__init__(launch, split.weight.name)
+        self.weight: Weight = split.weight
+        self.format = split.weight.format
+        self.even = self.split = split
+        self.kernel: str | None = None
+        self.scale_block: Block | None = None
+        """The grid of 16-bit scales, if the kernel keeps its own."""
+        self.extra_bytes = 0
+        """What the engine derives from one matrix and keeps beside it."""
+
+    @property
+    def n(self) -> int:
+        return self.split.shape[0]
+
+    @property
+    def k(self) -> int:
+        return self.split.shape[1]
+
+    @property
+    def splits_k(self) -> bool:
+        return self.split.axis == "columns"
+
+    @property
+    def part_rows(self) -> list[int]:
+        return [cut.step for cut in self.even.rows]
+
+    @property
+    def own_axis(self) -> Axis:
+        return "columns" if self.weight.parallel is Parallel.ROW else "rows"
+
+    def words(self, size: int | None, given: dict[str, Any]) -> dict[str, Any]:
+        axis = given.get("axis", self.own_axis)
+        layer = self.weight.layers[0] if self.weight.layers else 0
+        return {"share": self._share(size, axis), "module": self.weight.fused_module.format(layer)}
+
+    def _share(self, size: int | None, axis: Axis) -> str:
+        for cut in self.even.rows if axis == "rows" else (self.even.columns,):
+            if cut.step == size and cut.total != size:
+                return f"{quotient(cut.total, cut.total // size)} {axis} a rank"
+        sliced = self.even.axis == axis
+        if sliced and axis == "rows" and len(self.even.rows) > 1 and size == self.n:
+            return f"{size} rows a rank over its {len(self.even.rows)} parts"
+        return f"{size} {axis}" + " a rank" * sliced
+
+    def pad(self, rule: Rule, *, part_rows: int = 1, rows: int = 1, columns: int = 1, **words: Any) -> bool:
+        """Append zeros up to these multiples: of each part's rows, of all rows together, and of the columns."""
+        before, part = self.split, self.split.rows[0].allocated
+        padded = before.padded_to(part_rows=round_up(part, part_rows) if part_rows > 1 else 0)
+        padded = padded.padded_to(rows=round_up(padded.shape[0], rows), columns=round_up(self.k, columns))
+        if padded is before or not rule.holds_in(self.release):
+            return False
+        by_part = part % part_rows != 0
+        steps = {"rows": (part, part_rows) if by_part else (self.n, rows), "columns": (self.k, columns)}
+        changes = [
+            (axis, size, multiple)
+            for axis, (size, multiple) in sorted(steps.items(), key=lambda step: step[0] != self.own_axis)
+            if size % multiple
+        ]
+        change = " and ".join(
+            f"{size} + {-size % by} = {round_up(size, by)} {axis}" for axis, size, by in changes
+        )
+        self.report(rule, changes[0][1], changes[0][2], change=change, kernel=self.kernel, **words)
+        self.split = padded
+        return True
+
+    def refine(self, rule: Rule, block: Block, size: int, multiple: int) -> None:
+        self.split = self.split.refined_to(block)
+        self.report(rule, size, multiple, grid=f"{block[0]}×{block[1]}")
+
+
+class Experts:
+    """The up and down weights of a layer of experts, which the engines treat as one."""
+
+    def __init__(self, up: Site, down: Site) -> None:
+        self.up, self.down, self.sites = up, down, (up, down)
+        self.launch, self.release, self.format = up.launch, up.release, up.format
+        self.tp_size, self.ep_size = up.split.tp_size, up.split.ep_size
+        self.width, self.hidden = down.k, up.k
+        """One expert's intermediate size on a rank, and the size of its input, before any padding."""
+        self.parts = len(up.weight.parts)
+        self.gated = self.parts == 2
+        self.count = len(up.split.shard(0).experts)
+
+    def use(self, kernel: str) -> None:
+        self.up.kernel = self.down.kernel = kernel
+
+    def check_width(self, rule: Rule, multiple: int, **words: Any) -> bool:
+        return any([site.check(rule, self.width, multiple, **words) for site in self.sites])  # noqa: C419
+
+    def report(self, rule: Rule, size: int | None = None, multiple: int | None = None, **words: Any) -> bool:
+        return any([site.report(rule, size, multiple, **words) for site in self.sites])  # noqa: C419
+
+    def pad(self, rule: Rule, width: int = 1, hidden: int = 1) -> None:
+        """Up to these multiples of the intermediate and hidden sizes; gate and up each on its own."""
+        self.up.pad(rule, part_rows=width, columns=hidden)
+        self.down.pad(rule, rows=hidden, columns=width)
+
+    def recut(self, rule: Rule, multiple: int) -> None:
+        """Give each rank the next whole multiple of the checkpoint's rows, until they run out."""
+        step = round_up(self.width, multiple)
+        filled = -(-self.width * self.tp_size // step)
+        empty = range(filled, self.tp_size)
+        if len(empty) > 2:
+            zeros = f"ranks {empty[0]} to {empty[-1]} hold only zeros"
+        elif len(empty) == 2:
+            zeros = f"ranks {empty[0]} and {empty[1]} hold only zeros"
+        else:
+            zeros = f"rank {empty[0]} holds only zeros" if empty else "the last rank is filled up with zeros"
+        for site in self.sites:
+            site.report(rule, self.width, multiple, step=step, zeros=zeros, kernel=site.kernel)
+            site.split = site.split.recut(step)

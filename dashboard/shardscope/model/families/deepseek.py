@@ -1,0 +1,71 @@
+"""DeepSeek, and the models that took over its latent attention and experts: Kimi and GLM-5."""
+
+from shardscope.model.decoder import Decoder
+from shardscope.model.families.registry import family
+from shardscope.model.vision import Tower
+from shardscope.model.weights import Cache, Parallel, Part, Role, Trait, Unsplit
+
+
+def dense_then_sparse(model: Decoder) -> None:
+    """A few dense layers, then routed experts beside shared ones of the same width."""
+    text = model.text
+    first, step = text.optional("first_k_dense_replace"), text.size("moe_layer_freq", default=1)
+    sparse = tuple(layer for layer in model.layers[first:] if layer % step == 0)
+    width = text.size("moe_intermediate_size")
+    model.mlp(model.others(sparse))
+    model.experts(sparse, width)
+    model.shared_experts(sparse, width * text.optional("n_shared_experts", most=64), "mlp.shared_experts")
+
+
+@family("DeepseekV2ForCausalLM", Trait.SEQUENCE_PARALLEL)
+@family("DeepseekV3ForCausalLM", Trait.SEQUENCE_PARALLEL, Trait.FUSED_SHARED_EXPERT)
+@family("DeepseekV32ForCausalLM", Trait.SEQUENCE_PARALLEL, Trait.FUSED_SHARED_EXPERT)
+@family("GlmMoeDsaForCausalLM", Trait.SEQUENCE_PARALLEL, Trait.FUSED_SHARED_EXPERT)
+def deepseek(model: Decoder) -> None:
+    model.latent_attention()
+    dense_then_sparse(model)
+    model.vocabulary()
+
+
+@family("KimiK25ForConditionalGeneration", Trait.SEQUENCE_PARALLEL, Trait.VISION_FALLS_BACK)
+def kimi_k2_5(model: Decoder) -> None:
+    deepseek(model)
+    tower = Tower(model, "vision_tower.encoder.blocks", quantizable=False)
+    tower.blocks(("wqkv", "wo"), ("mlp.fc0", "mlp.fc1"), replicated_in=("", "sglang"))
+    tower.keep(tower.merged * (tower.merged + model.hidden))
+
+
+@family("DeepseekV4ForCausalLM", Trait.SEQUENCE_PARALLEL, vllm="0.20.0", sglang="0.5.12")
+def deepseek_v4(model: Decoder) -> None:
+    text, layers, hidden = model.text, model.layers, model.hidden
+    heads, head_dim, q_rank = (
+        text.size("num_attention_heads"),
+        text.size("head_dim"),
+        text.size("q_lora_rank"),
+    )
+    groups, o_rank = text.size("o_groups"), text.size("o_lora_rank")
+    latents = [Part("Q latent", q_rank), Part("KV", head_dim)]
+    output = [Part("output latent", groups * o_rank, groups, "output groups")]
+    for name, parallel, parts, columns, modules in (
+        ("fused_wqa_wkv", Parallel.REPLICATED, latents, hidden, ("attn.wq_a", "attn.wkv")),
+        ("wq_b", Parallel.COLUMN, [Part("Q", heads * head_dim, heads)], q_rank, ("attn.wq_b",)),
+        ("wo_a", Parallel.COLUMN, output, max(1, heads * head_dim // groups), ("attn.wo_a",)),
+        ("wo_b", Parallel.ROW, [Part("o", hidden)], groups * o_rank, ("attn.wo_b",)),
+    ):
+        model.add(f"self_attn.{name}", Role.ATTENTION, parallel, parts, columns, layers, modules)
+    model.caches.append(Cache(layers, 1, head_dim, text.size("sliding_window", default=128)))
+    for ratio in sorted(set(text.sizes("compress_ratios")) - {0}):
+        compressed = model.where("compress_ratios", ratio)
+        overlapping = ratio == 4
+        model.unsplit.append(Unsplit(compressed, 4 * (1 + overlapping) * head_dim * hidden))
+        model.caches.append(Cache(compressed, 1, max(1, head_dim // ratio)))
+        if overlapping:
+            model.indexer(compressed, "attn", q_rank, ratio)
+    streams = text.size("hc_mult", default=1)
+    model.unsplit.append(Unsplit(layers, 8 * (2 + streams) * streams * streams * hidden))
+    width, names = text.size("moe_intermediate_size"), ("w1", "w3", "w2")
+    model.experts(layers, width, module="ffn", names=names)
+    model.shared_experts(
+        layers, width * text.optional("n_shared_experts", most=64), "ffn.shared_experts", names=names
+    )
+    model.vocabulary()

@@ -1,0 +1,29 @@
+"""GLM-4.5 and dots.llm1: grouped-query attention with DeepSeek's experts."""
+
+from shardscope.model.decoder import Decoder
+from shardscope.model.families.deepseek import dense_then_sparse
+from shardscope.model.families.registry import family
+from shardscope.model.vision import Tower
+from shardscope.model.weights import Trait
+
+
+@family("Glm4MoeForCausalLM", Trait.FUSED_SHARED_EXPERT)
+@family("Dots1ForCausalLM", sglang=None)
+def glm4_moe(model: Decoder) -> None:
+    model.attention()
+    dense_then_sparse(model)
+    model.vocabulary()
+
+
+@family("Glm4vMoeForConditionalGeneration", Trait.FUSED_SHARED_EXPERT)
+def glm4v_moe(model: Decoder) -> None:
+    glm4_moe(model)
+    tower = Tower(model, "visual.blocks")
+    out = tower.fields.size("out_hidden_size")
+    gated = ("gate_proj", "up_proj", "down_proj")
+    # The blocks' MLP is `out_hidden_size` wide; `intermediate_size` belongs to the merger.
+    tower.blocks(("attn.qkv_proj", "attn.proj"), [f"mlp.{name}" for name in gated], width=out)
+    tower.projector(
+        [f"visual.merger.{name}" for name in gated], out, tower.fields.size("intermediate_size"), out
+    )
+    tower.keep(out * tower.merged)

@@ -1,0 +1,30 @@
+"""Llama 4: one shared expert beside the routed ones, on every layer or every second."""
+
+from shardscope.model.decoder import Decoder
+from shardscope.model.families.registry import family
+from shardscope.model.vision import Tower
+from shardscope.model.weights import Trait
+
+
+@family("Llama4ForCausalLM", Trait.SEQUENCE_PARALLEL)
+def llama4(model: Decoder) -> None:
+    text = model.text
+    sparse, width = (
+        model.every(text.size("interleave_moe_layer_step", default=1)),
+        text.size("intermediate_size"),
+    )
+    model.attention()
+    model.mlp(model.others(sparse), width=text.size("intermediate_size_mlp"), module="feed_forward")
+    model.experts(sparse, width, module="feed_forward")
+    model.shared_experts(sparse, width, "feed_forward.shared_expert")
+    model.vocabulary()
+
+
+@family("Llama4ForConditionalGeneration", Trait.SEQUENCE_PARALLEL, Trait.NO_SGLANG_PP)
+def llama4_vl(model: Decoder) -> None:
+    llama4(model)
+    tower = Tower(model, "vision_model.model.layers", quantizable=False)
+    tower.blocks(("self_attn.qkv_proj", "self_attn.o_proj"), ("mlp.fc1", "mlp.fc2"))
+    width = tower.fields.size("projector_input_dim")
+    tower.projector(("fc1", "fc2"), tower.fields.size("intermediate_size"), width, width)
+    tower.keep(width * model.hidden)

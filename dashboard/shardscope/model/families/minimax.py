@@ -1,0 +1,45 @@
+"""MiniMax-M2 and M3."""
+
+from shardscope.model.decoder import Decoder
+from shardscope.model.families.registry import family
+from shardscope.model.vision import Tower
+from shardscope.model.weights import Part, Trait
+
+_EXPERTS = {"module": "block_sparse_moe", "names": ("w1", "w3", "w2"), "router_bytes": 4}
+
+
+@family("MiniMaxM2ForCausalLM", Trait.TP_WITHIN_EXPERTS)
+def minimax_m2(model: Decoder) -> None:
+    model.attention()
+    model.experts(model.layers, model.text.size("intermediate_size"), **_EXPERTS)
+    model.vocabulary()
+
+
+@family("MiniMaxM3SparseForCausalLM", Trait.TP_WITHIN_EXPERTS, vllm="0.24.0", sglang="0.5.16")
+def minimax_m3(model: Decoder) -> None:
+    text, index = model.text, model.text.section("sparse_attention_config")
+    indexed = model.where("sparse_attention_config", 1, values=index.sizes("sparse_attention_freq"))
+    if indexed:
+        heads, width = index.size("sparse_num_index_heads"), index.size("sparse_index_dim")
+        parts = [
+            Part("index Q", heads * width, heads, "index heads", True),
+            Part("index K", width, 1, copied=True),
+        ]
+        model.attention(indexed, extra_parts=parts)
+    model.attention(model.others(indexed), variant="full" if indexed else "")
+    sparse = model.where("moe_layer_freq", 1) if "moe_layer_freq" in text else model.layers
+    model.mlp(model.others(sparse), width=text.optional("dense_intermediate_size"))
+    model.experts(sparse, text.size("moe_intermediate_size", "intermediate_size"), **_EXPERTS)
+    shared = text.optional("shared_intermediate_size") * text.optional("n_shared_experts", default=1, most=64)
+    model.shared_experts(sparse, shared, "block_sparse_moe.shared_experts")
+    model.vocabulary()
+
+
+@family("MiniMaxM3SparseForConditionalGeneration", Trait.TP_WITHIN_EXPERTS, vllm="0.24.0", sglang="0.5.16")
+def minimax_m3_vl(model: Decoder) -> None:
+    minimax_m3(model)
+    tower = Tower(model, "vision_tower.vision_model.encoder.layers", quantizable=False)
+    tower.blocks(("self_attn.qkv_proj", "self_attn.out_proj"), ("mlp.fc1", "mlp.fc2"))
+    width = model.config.size("projector_hidden_size", default=model.hidden)
+    tower.projector(("linear_1", "linear_2"), tower.hidden, width, model.hidden)
+    tower.projector(("linear_1", "linear_2"), 4 * model.hidden, width, model.hidden, name="patch_merger")

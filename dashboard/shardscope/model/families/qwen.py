@@ -1,0 +1,84 @@
+"""Qwen: dense, sparse and hybrid, with or without vision."""
+
+from shardscope.model.decoder import Decoder, Layers
+from shardscope.model.families.dense import llama
+from shardscope.model.families.registry import family
+from shardscope.model.vision import Tower
+from shardscope.model.weights import Trait
+
+_SPARSE = (Trait.TP_WITHIN_EXPERTS, Trait.SEQUENCE_PARALLEL)
+
+
+@family("Qwen3ForCausalLM")
+def qwen3(model: Decoder) -> None:
+    model.attention(head_dim=model.text.size("head_dim", default=128))
+    model.mlp()
+    model.vocabulary()
+
+
+@family("Qwen2MoeForCausalLM", Trait.TP_WITHIN_EXPERTS)
+@family("Qwen3MoeForCausalLM", *_SPARSE)
+def qwen_moe(model: Decoder) -> None:
+    model.attention()
+    _feed_forward(model)
+    model.vocabulary()
+
+
+@family("Qwen3NextForCausalLM", *_SPARSE, Trait.FUSED_SHARED_EXPERT, Trait.NO_SGLANG_PP)
+def qwen3_next(model: Decoder) -> None:
+    _hybrid_attention(model, interleaved=True)
+    _feed_forward(model)
+    model.vocabulary()
+
+
+@family("Qwen3_5ForConditionalGeneration", vllm="0.17.0")
+@family("Qwen3_5MoeForConditionalGeneration", *_SPARSE, vllm="0.17.0")
+def qwen3_5(model: Decoder) -> None:
+    _hybrid_attention(model, interleaved=False)
+    _feed_forward(model)
+    model.vocabulary()
+    _qwen3_vision(model)
+
+
+@family("Qwen3VLForConditionalGeneration")
+@family("Qwen3VLMoeForConditionalGeneration", *_SPARSE)
+def qwen3_vl(model: Decoder) -> None:
+    qwen_moe(model)
+    _qwen3_vision(model)
+
+
+@family("Qwen2_5_VLForConditionalGeneration")
+@family("Exaone4_5_ForConditionalGeneration", vllm="0.20.0", sglang=None)
+def qwen2_5_vl(model: Decoder) -> None:
+    llama(model)
+    tower = Tower(model, "visual.blocks")
+    tower.blocks(("attn.qkv", "attn.proj"), ("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"))
+    tower.projector(("visual.merger.mlp.0", "visual.merger.mlp.2"), tower.merged, tower.merged, model.hidden)
+
+
+def _hybrid_attention(model: Decoder, *, interleaved: bool) -> None:
+    if "layer_types" in model.text:
+        full = model.where("layer_types", "full_attention")
+    else:
+        full = model.every(model.text.size("full_attention_interval", default=4))
+    model.attention(full, output_gate=model.text.flag("attn_output_gate", True))
+    model.deltanet(model.others(full), interleaved=interleaved)
+
+
+def _feed_forward(model: Decoder) -> None:
+    text = model.text
+    sparse: Layers = ()
+    if text.optional("num_experts", "num_local_experts") or "moe_intermediate_size" in text:
+        dense = set(text.sizes("mlp_only_layers"))
+        sparse = tuple(n for n in model.every(text.size("decoder_sparse_step", default=1)) if n not in dense)
+        model.experts(sparse, text.size("moe_intermediate_size"))
+        model.shared_experts(sparse, text.optional("shared_expert_intermediate_size"), "mlp.shared_expert")
+    model.mlp(model.others(sparse))
+
+
+def _qwen3_vision(model: Decoder) -> None:
+    tower = Tower(model, "visual.blocks")
+    tower.blocks(("attn.qkv", "attn.proj"), ("mlp.linear_fc1", "mlp.linear_fc2"))
+    mergers = 1 + len(tower.fields.sizes("deepstack_visual_indexes"))
+    modules = ("visual.merger.linear_fc1", "visual.merger.linear_fc2")
+    tower.projector(modules, tower.merged, tower.merged, model.hidden, copies=mergers)

@@ -1,0 +1,136 @@
+"""Every way that a model comes in: a preset, a folder, a file, pasted text, a dict or the Hub."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shardscope.core.errors import ShardscopeError
+from shardscope.core.files import parse_json_object, read_bytes
+from shardscope.core.formats import Block
+from shardscope.model.building import CONFIG_FILES, model_from_documents
+from shardscope.model.hub import fetch_configs, parse_hub_id
+from shardscope.model.presets import find_preset, load_preset, presets
+from shardscope.model.weights import Model
+from shardscope.model.what_if import what_if
+
+MAX_CONFIG_BYTES = 16 * 2**20
+
+ModelSource = Model | str | os.PathLike[str] | Mapping[str, Any]
+
+
+def load_model(
+    source: ModelSource,
+    *,
+    quantize: str | None = None,
+    block: Block | None = None,
+    at_load: bool = False,
+    edit: Mapping[str, int] | None = None,
+) -> Model:
+    """Read a model from a preset's name, a folder, a config.json, its text or dict, or a Hub id or URL.
+
+    To ask "what if": `quantize` stores a 16-bit model in that format (with `block`, in another block
+    size), or has the engine do so `at_load`; `edit` replaces dimensions of the config.
+    """
+    return what_if(_read(source), quantize=quantize, block=block, at_load=at_load, edit=edit)
+
+
+def _read(source: ModelSource) -> Model:
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, Mapping):
+        return model_from_documents({"config.json": dict(source)})
+    if not isinstance(source, str | os.PathLike):
+        raise ShardscopeError(f"A model is a name, a path or a config dict, not {type(source).__name__}.")
+    text = os.fspath(source)
+    if os.path.exists(os.path.expanduser(text)):
+        return model_from_path(Path(text).expanduser())
+    if isinstance(source, os.PathLike):
+        raise ShardscopeError(f"{text} does not exist.")
+    if "{" in text:
+        return model_from_files({"config.json": text})
+    return model_from_name(text, use_token=True)
+
+
+def model_from_name(name: str, *, use_token: bool = False) -> Model:
+    """A preset, or else a model on the Hub. Never a path."""
+    if find_preset(name):
+        return load_preset(name)
+    if (parse_hub_id(name) and not name.endswith(".json")) or "://" in name:
+        return model_from_hub(name, use_token=use_token)
+    import difflib
+
+    short_names = {known.partition("/")[2].lower(): known for known in presets()}
+    close = difflib.get_close_matches(name[:200].lower(), short_names, n=1)
+    hint = f" Did you mean {short_names[close[0]]}?" if close else ""
+    raise ShardscopeError(
+        f"{name[:200]!r} is not a preset, a path that exists, or a Hub id such as org/name.{hint}"
+    )
+
+
+def model_from_hub(id_or_url: str, *, use_token: bool = False) -> Model:
+    parsed = parse_hub_id(id_or_url)
+    if parsed is None:
+        raise ShardscopeError(
+            f"{id_or_url[:200]!r} is not a Hub id such as org/name, nor a huggingface.co URL."
+        )
+    repository, revision = parsed
+    files = fetch_configs(repository, revision, use_token=use_token, limit_bytes=MAX_CONFIG_BYTES)
+    name = repository if revision in (None, "main") else f"{repository}@{revision}"
+    return model_from_documents(_parse(files), name, "hub", "Read from the Hugging Face Hub.")
+
+
+def model_from_path(path: Path) -> Model:
+    return model_from_files(
+        {file.name: read_bytes(file, MAX_CONFIG_BYTES) for file in config_paths(path)}, _name_of(path)
+    )
+
+
+def config_paths(path: Path) -> list[Path]:
+    """The files to read for a folder, a Hub cache folder, or a config.json with its side files."""
+    if (path / "snapshots").is_dir():
+        main = path / "refs" / "main"
+        wanted = read_bytes(main, 2**20).decode(errors="replace").strip() if main.is_file() else ""
+        snapshots = sorted(
+            (path / "snapshots").iterdir(), key=lambda s: (s.name == wanted, s.stat().st_mtime)
+        )
+        path = snapshots[-1] if snapshots else path
+    config = path / "config.json" if path.is_dir() else path
+    if not config.exists():
+        raise ShardscopeError(f"{path} has no config.json.")
+    if config.name != "config.json":
+        return [config]
+    return [config.with_name(file) for file in CONFIG_FILES if config.with_name(file).exists()]
+
+
+def _name_of(path: Path) -> str:
+    """The Hub id, for a path in the Hub cache; else the path, which is what a launch command needs."""
+    cached = [part for part in path.absolute().parts if part.startswith("models--")]
+    if cached:
+        return cached[-1].removeprefix("models--").replace("--", "/")
+    return str(path if path.is_dir() else path.parent)
+
+
+def model_from_files(files: Mapping[str, bytes | str], name: str = "") -> Model:
+    """Uploaded or pasted files. They are told apart by what they hold, since browsers rename downloads."""
+    return model_from_documents(_parse(files), name)
+
+
+def _parse(files: Mapping[str, bytes | str]) -> dict[str, Any]:
+    parsed = {file: parse_json_object(content, file, MAX_CONFIG_BYTES) for file, content in files.items()}
+    if len(parsed) == 1:
+        return {"config.json": next(iter(parsed.values()))}
+    documents: dict[str, Any] = {}
+    for file, document in parsed.items():
+        if "architectures" in document or file == "config.json":
+            role = "config.json"
+        elif "quantization" in document or "quant_algo" in document:
+            role = "hf_quant_config.json"
+        elif "bits" in document:
+            role = "quantize_config.json"
+        else:
+            continue
+        if role in documents:
+            raise ShardscopeError(f"{file} is a second {role}. Give one model at a time.")
+        documents[role] = document
+    return documents

@@ -1,0 +1,106 @@
+"""The dialects that name one format for the whole checkpoint: fp8, mxfp8, mxfp4, fbgemm_fp8, AWQ and GPTQ."""
+
+from shardscope.core.formats import SIXTEEN_BIT, UNKNOWN_FORMAT, WHOLE, Block, Format
+from shardscope.model.fields import Fields
+from shardscope.model.quantization.names import Matcher
+from shardscope.model.quantization.scheme import Scheme
+
+
+def read_block(fields: Fields, name: str) -> Block:
+    block = fields.sizes(name, least=1)
+    if len(block) != 2:
+        raise fields.wrong(name, "two whole numbers, such as [128, 128]")
+    return block[0], block[1]
+
+
+def fp8(fields: Fields, config: Fields, match: Matcher) -> Scheme:
+    static = fields.text("activation_scheme", "dynamic") == "static"
+    if "weight_block_size" in fields:
+        format = Format.of(
+            "fp8_block", "fp8", read_block(fields, "weight_block_size"), static_activations=static
+        )
+    else:
+        format = Format.of("fp8_tensor", "fp8", static_activations=static)
+    listed = fields.texts("ignored_layers", "modules_to_not_convert")
+    scheme = Scheme(format, match.segments(listed), match.exact(listed))
+    if {fields.text("store_dtype"), fields.text("expert_dtype"), config.text("expert_dtype")} & {
+        "fp4",
+        "mxfp4",
+    }:
+        scheme.experts = Format.of("mxfp4", "fp8")
+    return scheme
+
+
+def fbgemm_fp8(fields: Fields, config: Fields, match: Matcher) -> Scheme:
+    return Scheme(Format.of("fp8_channel", "fbgemm_fp8"), match.exact(fields.texts("modules_to_not_convert")))
+
+
+def mxfp8(fields: Fields, config: Fields, match: Matcher) -> Scheme:
+    skipped = match.segments(fields.texts("ignored_layers", "modules_to_not_convert"))
+    scheme = Scheme(Format.of("mxfp8", "mxfp8"), skipped, vision=False)
+    if fields.text("moe_quant_algo").upper() == "NVFP4":
+        scheme.experts = Format.of("nvfp4", "modelopt")
+    return scheme
+
+
+def mxfp4(fields: Fields, config: Fields, match: Matcher) -> Scheme:
+    return Scheme(experts=Format.of("mxfp4", "mxfp4", weight_only=True))
+
+
+def int_format(method: str, bits: int, group: int, unmodelled: list[str], **traits: bool) -> Format:
+    """Weight-only integers in groups along K; a group of 0 or less is per channel."""
+    if bits not in (4, 8):
+        unmodelled.append(f"{bits}-bit {method} weights")
+        return UNKNOWN_FORMAT
+    traits["act_order"] = traits.get("act_order", False) and group > 0
+    return Format.of(f"int{bits}_group", method, (1, max(group, WHOLE)), weight_only=True, **traits)
+
+
+def awq(fields: Fields, config: Fields, match: Matcher) -> Scheme:
+    scheme = Scheme(
+        skipped=match.substring(fields.texts("modules_to_not_convert")), lm_head=fields.flag("lm_head")
+    )
+    bits, group = fields.size("bits", "w_bit"), fields.size("group_size", "q_group_size", least=-1)
+    scheme.format = int_format(
+        "awq", bits, group, scheme.unmodelled, zero_points=fields.flag("zero_point", True)
+    )
+    if bits == 8 or fields.text("version", "gemm").lower() != "gemm":
+        scheme.format = UNKNOWN_FORMAT
+        scheme.unmodelled.append("AWQ other than 4-bit GEMM")
+    return scheme
+
+
+def gptq(fields: Fields, config: Fields, match: Matcher) -> Scheme:
+    scheme = Scheme(lm_head=fields.flag("lm_head"))
+
+    def read(own: Fields) -> Format:
+        return int_format(
+            "gptq",
+            own.size("bits", default=fields.size("bits")),
+            own.size("group_size", default=fields.size("group_size", least=-1), least=-1),
+            scheme.unmodelled,
+            zero_points=not own.flag("sym", fields.flag("sym", True)),
+            act_order=own.flag("desc_act", fields.flag("desc_act")),
+        )
+
+    overrides = [
+        (
+            match.patterns([pattern.removeprefix("-:").removeprefix("+:")]),
+            SIXTEEN_BIT if pattern.startswith("-:") else read(own),
+        )
+        for pattern, own in fields.section("dynamic").sections().items()
+    ]
+    scheme.format = usual = read(fields)
+    groups = fields.items("modules_in_block_to_quantize")
+    names = [name for group in groups for name in (group if isinstance(group, list) else [group])]
+    if not all(isinstance(name, str) for name in names):
+        raise fields.wrong("modules_in_block_to_quantize", "lists of names")
+    if names:
+        # Only the listed modules are quantized. Without a list the engines read the tensor headers,
+        # where quantizers leave the vision tower in 16 bits.
+        listed = match.substring(names)
+        overrides.append((listed, usual))
+        scheme.format = SIXTEEN_BIT
+    scheme.vision = False
+    scheme.assigned = lambda name: next((format for test, format in overrides if test(name)), None)
+    return scheme

@@ -1,0 +1,90 @@
+"""Giving each weight the format that a quantization config assigns to its modules."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from shardscope.core.formats import SIXTEEN_BIT, Format
+from shardscope.model.quantization.names import Test, spellings
+from shardscope.model.weights import Role, Weight
+
+
+def _never(name: str) -> bool:
+    return False
+
+
+@dataclass
+class Scheme:
+    """One checkpoint's way of saying which module has which format."""
+
+    format: Format = SIXTEEN_BIT
+    """For modules that are neither skipped nor `assigned`."""
+    skipped: Test = _never
+    skipped_by_vllm: Test | None = None
+    """Only where vLLM reads the list more narrowly than the checkpoint means it."""
+    assigned: Callable[[str], Format | None] | None = None
+    experts: Format | None = None
+    """Replaces `format` for routed experts."""
+    lm_head: bool = False
+    """Whether `format` covers the LM head."""
+    vision: bool = True
+    fp8_cache: bool = False
+    unmodelled: list[str] = field(default_factory=list)
+
+    def _assigned_format(self, module: str) -> Format | None:
+        return next(filter(None, map(self.assigned, spellings(module))), None) if self.assigned else None
+
+    def formats(self, weight: Weight, layer: int) -> set[Format]:
+        """The formats of a weight's parts in one layer. More than one is the checkpoint's mistake."""
+        usual = self.experts if self.experts and weight.experts else self.format
+        if (weight.role is Role.VOCAB and not self.lm_head) or (
+            weight.role is Role.VISION and not self.vision
+        ):
+            usual = SIXTEEN_BIT
+        fused = weight.fused_module.format(layer)
+        if not weight.modules or any(map(self.skipped, spellings(fused))):
+            return {SIXTEEN_BIT}
+        modules = [module.format(layer) for module in weight.modules]
+        return {
+            SIXTEEN_BIT
+            if any(map(self.skipped, spellings(module)))
+            else self._assigned_format(module) or self._assigned_format(fused) or usual
+            for module in modules
+        }
+
+    def missed_by_vllm(self, weight: Weight) -> bool:
+        """The weight is stored in 16 bits, but vLLM would not find it on the list."""
+        if (
+            not self.skipped_by_vllm
+            or weight.format.quantized
+            or not weight.modules
+            or weight.role is Role.VOCAB
+        ):
+            return False
+        layer = weight.layers[0] if weight.layers else 0
+        names = (module.format(layer) for module in (*weight.modules, weight.fused_module))
+        return not any(self.skipped_by_vllm(spelling) for name in names for spelling in spellings(name))
+
+
+def apply_scheme(scheme: Scheme, weights: Iterable[Weight]) -> tuple[list[Weight], list[str]]:
+    """One weight per format that occurs, the commonest keeping the name; and the names of half-listed ones."""
+    result, half_listed = [], []
+    for weight in weights:
+        layers: dict[Format, list[int]] = {}
+        mixed = set()
+        for layer in weight.layers or (0,):
+            formats = scheme.formats(weight, layer)
+            chosen = min(formats, key=lambda format: (format.bits, format.label))
+            layers.setdefault(chosen, []).append(layer)
+            if len(formats) > 1:
+                mixed.add(chosen)
+        names: list[str] = []
+        for format in sorted(layers, key=lambda format: -len(layers[format])):
+            name = f"{weight.name}[{format.label}]" if names else weight.name
+            name += f"[{len(names) + 1}]" if name in names else ""
+            names.append(name)
+            result.append(
+                replace(weight, name=name, format=format, layers=weight.layers and tuple(layers[format]))
+            )
+            if format in mixed:
+                half_listed.append(name)
+    return result, half_listed

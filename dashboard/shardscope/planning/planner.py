@@ -1,0 +1,53 @@
+"""`shardscope.plan`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from shardscope.core.gpu import Gpu
+from shardscope.engines.commands import DEFAULT_MEMORY_FRACTION
+from shardscope.engines.options import resolve_launch
+from shardscope.model.loading import ModelSource, load_model
+from shardscope.planning.plan import Plan, plan_launch
+
+GpuSource = Gpu | str | os.PathLike[str] | Mapping[str, Any]
+
+
+def plan(
+    model: ModelSource,
+    *,
+    gpu: GpuSource,
+    tp: int = 1,
+    ep: int = 1,
+    dp: int = 1,
+    pp: int = 1,
+    attention_dp: int = 1,
+    replicas: int = 1,
+    engine: str = "vllm",
+    moe_backend: str = "auto",
+    linear_backend: str = "auto",
+    a2a_backend: str = "auto",
+    dispatch_dtype: str = "auto",
+    memory_fraction: float = DEFAULT_MEMORY_FRACTION,
+) -> Plan:
+    """What `engine` will do with `model` on `tp * dp * pp * replicas` GPUs.
+
+    A layout that does not load gives a Plan with findings. Only bad input raises ShardscopeError.
+    """
+    launch = resolve_launch(
+        load_model(model),
+        gpu=gpu,
+        tp=tp,
+        ep=ep,
+        dp=dp,
+        pp=pp,
+        attention_dp=attention_dp,
+        replicas=replicas,
+        engine=engine,
+        moe_backend=moe_backend,
+        linear_backend=linear_backend,
+        a2a_backend=a2a_backend,
+        dispatch_dtype=dispatch_dtype,
+        memory_fraction=memory_fraction,
+    )
+    return plan_launch(launch)
