@@ -89,6 +89,8 @@ class Visitor:
     def follow(self, link):
         self.page.goto(link)
         self.page.wait_for_function("window.Bokeh?.documents?.[0]?.is_idle")
+        assert self.page.get_by_role("tablist").count(), "The page is empty: see the server's log."
+        self.page.wait_for_function(_FITTED)
         self.settle()
         return self
 
@@ -101,8 +103,16 @@ class Visitor:
 
     def choose(self, label, option):
         """Pick from a drop-down list."""
-        self.page.get_by_role("combobox", name=label, exact=True).click()
-        self.page.get_by_role("option", name=option, exact=True).click()
+        self.control(label).click()
+        self.option(option).click()
+        expect(self.page.get_by_role("listbox")).to_have_count(0)
+
+    def control(self, label):
+        return self.page.get_by_role("combobox", name=label, exact=True)
+
+    def option(self, label):
+        """An entry of the drop-down list that is open."""
+        return self.page.get_by_role("listbox").get_by_text(label, exact=True)
 
     def data(self, name):
         """The rows of the ColumnDataSource that has this `name`."""
@@ -128,6 +138,11 @@ _SETTLE = """() => new Promise(resolve => {
     let timer = setTimeout(done, 700)
     const restart = () => { clearTimeout(timer); timer = setTimeout(done, 700) }
     doc.on_change(restart)
+})"""
+# The pictures are drawn again once the browser has said how much room they have.
+_FITTED = """() => ["matrix", "layout_map"].every(name => {
+    const plot = Bokeh.documents[0].get_model_by_name(name)
+    return !plot || Math.abs(plot.x_range.end - plot.inner_width) <= 1
 })"""
 _COLUMNS = """name => {
     const {data} = Bokeh.documents[0].get_model_by_name(name)

@@ -1,0 +1,81 @@
+"""The served page, and the same parts laid out for a notebook."""
+
+from typing import Any
+
+import panel as pn
+import panel_material_ui as pmui
+
+from shardscope.app.notices import Notices
+from shardscope.app.sidebar import Sidebar
+from shardscope.app.state import State
+from shardscope.app.tabs import Tabs
+from shardscope.app.url import Address
+from shardscope.figures.theme import css_variables, palette
+
+SIDEBAR_WIDTH = 256
+HEADER_HEIGHT = 44
+
+
+def page() -> pmui.Page:
+    """A new visitor's page, showing what the address asks for."""
+    state = State()
+    address = Address(state, pn.state.location.search if pn.state.location else "")
+    tabs = Tabs(state)
+    main = pn.Column(
+        Notices(state, has_address=True), tabs, address, margin=(8, 12), sizing_mode="stretch_width"
+    )
+    root = pmui.Page(
+        header=[tabs.bar],
+        sidebar=[Sidebar(state)],
+        main=[main],
+        meta_title="Shardscope",
+        dark_theme=state.dark,
+        sidebar_width=SIDEBAR_WIDTH,
+        sidebar_resizable=False,
+        theme_config=THEMES,
+        sx=_PAGE_STYLE,
+    )
+    root.param.watch(lambda event: state.param.update(dark=event.new), "dark_theme")
+    state.param.watch(lambda event: root.param.update(dark_theme=event.new), "dark")
+    return root
+
+
+def without_template(state: State) -> pn.Row:
+    """The same parts for a notebook, where a template does not work."""
+    tabs = Tabs(state)
+    sidebar = pn.Column(Sidebar(state), width=SIDEBAR_WIDTH, margin=0)
+    main = pn.Column(
+        tabs.bar, Notices(state, has_address=False), tabs, margin=(0, 8), sizing_mode="stretch_width"
+    )
+    return pn.Row(sidebar, main, margin=0, sizing_mode="stretch_width")
+
+
+def _theme(dark: bool) -> dict[str, Any]:
+    colours = palette(dark)
+    return {
+        "palette": {
+            "primary": {"main": colours.accent},
+            "background": {"default": colours.page, "paper": colours.surface},
+            "text": {"primary": colours.ink, "secondary": colours.muted},
+            "divider": colours.line,
+        },
+        "typography": {"fontSize": 12, "button": {"textTransform": "none"}},
+        "shape": {"borderRadius": 6},
+        "components": {"MuiPaper": {"styleOverrides": {"root": {"backgroundImage": "none"}}}},
+    }
+
+
+THEMES = {"light": _theme(False), "dark": _theme(True)}
+_PAGE_STYLE = {
+    "&.mui-light": css_variables(False),
+    "&.mui-dark": css_variables(True),
+    "--ss-pictures-height": f"min(100vh - {HEADER_HEIGHT + 150}px, 900px)",
+    "& .MuiAppBar-root": {
+        "background": "var(--ss-surface)",
+        "color": "var(--ss-ink)",
+        "boxShadow": "0 1px 0 var(--ss-line)",
+    },
+    "& .MuiToolbar-root": {"minHeight": HEADER_HEIGHT, "px": 2, "m": 0},
+    "& .MuiAppBar-root > .MuiLinearProgress-root": {"position": "absolute", "bottom": 0, "height": 2},
+    "& main.main": {"background": "var(--ss-page)"},
+}

@@ -1,0 +1,214 @@
+"""The controls. They hold no state of their own: each shows the plan, and asks the state for a change."""
+
+from collections.abc import Callable, Iterable, Mapping
+from html import escape
+from typing import Any
+
+import panel as pn
+import panel_material_ui as pmui
+from panel.io import hold
+from panel.viewable import Viewer
+
+from shardscope.app.markup import Markup, button
+from shardscope.app.own_files import gpu_input, model_inputs
+from shardscope.app.state import State
+from shardscope.core.gpu import shipped_gpus
+from shardscope.engines.backends import AUTO, CHOICES
+from shardscope.engines.commands import DEFAULT_MEMORY_FRACTION
+from shardscope.engines.releases import ENGINES, RELEASES
+from shardscope.model.presets import load_preset, presets
+from shardscope.planning.examples import EXAMPLES
+from shardscope.planning.grid import divisors, ep_sizes
+
+GPU_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 64)
+MEMORY_FRACTIONS = (0.7, 0.8, 0.85, 0.9, 0.95, 0.98)
+WORST = "The worst one"
+TERMS = (
+    '<p class="hint" style="margin-top: 5px"><b>TP</b> slices every matrix across GPUs. '
+    "<b>EP</b> deals out whole experts. <b>DP</b> runs copies of attention. <b>PP</b> shares out layers.</p>"
+)
+MORE = {
+    "linear_backend": "Linear back end",
+    "a2a_backend": "All-to-all",
+    "dispatch_dtype": "Dispatch",
+    "attention_dp": "Attention DP",
+    "replicas": "Replicas",
+    "memory_fraction": "Share of memory for weights",
+}
+MORE_TERMS = (
+    '<p class="hint" style="margin-top: 5px"><b>All-to-all</b> sends tokens to their experts, in the '
+    "<b>dispatch</b> format. <b>Attention DP</b> is SGLang's DP within TP. "
+    "<b>Replicas</b> are separate servers.</p>"
+)
+
+Choices = tuple[Mapping[str, Any], Any]
+"""Values by label, and the current value."""
+
+
+class Sidebar(Viewer):
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._state = state
+        self._selects: dict[str, pmui.Select] = {}
+        self._showing = False
+        self._examples = Markup(self._open_example)
+        self._about_model = Markup()
+        self._more_button = Markup(lambda _: self._show_more(not self._more.visible))
+        self._more = pn.Column(visible=False, margin=0, sizing_mode="stretch_width")
+        self._column = pn.Column(
+            self._examples,
+            self._row(model="Preset"),
+            self._about_model,
+            model_inputs(state),
+            _heading("Hardware and engine"),
+            self._row(gpu="GPU", gpus="GPUs", widths={"gpus": 62}),
+            self._row(engine="Engine", release="Release"),
+            self._row(moe_backend="Expert kernels (back end)"),
+            _heading("Layout"),
+            self._row(tp="TP", ep="EP"),
+            self._row(dp="DP", pp="PP"),
+            Markup(html=TERMS),
+            self._row(weight="Weight to draw"),
+            self._more_button,
+            self._more,
+            margin=(0, 12, 8, 12),
+            sizing_mode="stretch_width",
+        )
+        self._show_more(False)
+        self._follow()
+        state.param.watch(self._follow, ["plan", "gpus", "weight", "example"])
+
+    def _row(self, widths: Mapping[str, int] | None = None, **labels: str) -> pn.Row:
+        for name, label in labels.items():
+            width = (widths or {}).get(name)
+            size = {"width": width} if width else {"sizing_mode": "stretch_width", "min_width": 0}
+            select = self._selects[name] = pmui.Select(label=label, size="small", margin=0, **size)
+            select.param.watch(lambda event, name=name: self._chosen(name, event.new), "value")
+        selects = [self._selects[name] for name in labels]
+        return pn.Row(*selects, margin=(11, 0, 0, 0), sizing_mode="stretch_width", styles={"gap": "6px"})
+
+    def _show_more(self, shown: bool) -> None:
+        if shown and not self._more.objects:
+            rows = (
+                ["linear_backend"],
+                ["a2a_backend", "dispatch_dtype"],
+                ["attention_dp", "replicas"],
+                ["memory_fraction"],
+            )
+            widgets = [self._row(None, **{name: MORE[name] for name in row}) for row in rows]
+            self._show_values()
+            self._more.objects = [*widgets[:3], Markup(html=MORE_TERMS), widgets[3], gpu_input(self._state)]
+        self._more.visible = shown
+        label = "▾ Fewer options" if shown else "▸ More options"
+        self._more_button.html = button("more", label, class_="disclose", aria_expanded=str(shown).lower())
+
+    def _follow(self, *_: Any) -> None:
+        state, model = self._state, self._state.plan.model
+        with hold():
+            self._show_values()
+            unusual = any(state.plan.options[name] not in (AUTO, 1, DEFAULT_MEMORY_FRACTION) for name in MORE)
+            if unusual and not self._more.visible:
+                self._show_more(True)
+            self._examples.html = self._example_list()
+            facts = [model.main_format.label, f"{model.layer_count} layers"]
+            facts += [f"{model.experts} experts"] if model.experts else []
+            about = f'title="{escape(model.source)}">{escape(" · ".join(facts))}'
+            self._about_model.html = f'<p class="hint" style="margin: 3px 0 0 2px" {about}</p>'
+
+    def _example_list(self) -> str:
+        items = []
+        for example in EXAMPLES:
+            current = str(example is self._state.example).lower()
+            items.append(
+                button(example.id, example.title, class_="example", title=example.story, aria_current=current)
+            )
+            if example is self._state.example:
+                items.append(f'<p class="hint story">{escape(example.story)}</p>')
+        return f'<h2>Examples</h2><nav aria-label="Examples">{"".join(items)}</nav><h2>Model</h2>'
+
+    def _open_example(self, chosen: str) -> None:
+        for example in EXAMPLES:
+            if example.id == chosen:
+                self._state.open_example(example)
+
+    def _show_values(self) -> None:
+        choices = _choices(self._state)
+        self._showing = True
+        try:
+            for name, select in self._selects.items():
+                options, value = choices[name]
+                changes = {"options": dict(options), "value": value, "disabled": len(options) < 2}
+                select.param.update({key: new for key, new in changes.items() if getattr(select, key) != new})
+        finally:
+            self._showing = False
+
+    def _chosen(self, name: str, value: Any) -> None:
+        if self._showing:
+            return
+        state = self._state
+        actions: dict[str, Callable[[], Any]] = {
+            "model": lambda: state.change(load_preset(value)),
+            "gpus": lambda: state.change_gpus(value),
+            "release": lambda: state.change(engine=value),
+            "weight": lambda: state.param.update(weight=value),
+        }
+        actions.get(name, lambda: state.change(**{name: value}))()
+        # A change that was refused must not stay in its control.
+        self._show_values()
+
+    def __panel__(self) -> pn.Column:
+        return self._column
+
+
+def _heading(text: str) -> Markup:
+    return Markup(html=f"<h2>{text}</h2>")
+
+
+def _plain(values: Iterable[Any], current: Any) -> Choices:
+    return {str(value): value for value in (*values, current)}, current
+
+
+def _sizes(values: Iterable[int], current: int) -> Choices:
+    return _plain(sorted({*values, current}), current)
+
+
+def _choices(state: State) -> dict[str, Choices]:
+    plan, gpus = state.plan, state.gpus
+    layout, release, model = plan.layout, plan.release, plan.model
+    counts = [count for count in range(1, gpus + 1) if count <= 8 or gpus % count == 0]
+    eps = sorted({*ep_sizes(plan, layout.tp, layout.dp), layout.ep})
+
+    models = {name.partition("/")[2]: name for name in presets()}
+    model_value = model.name if model.origin == "preset" else "own"
+    if model.origin != "preset":
+        models = {f"Yours: {model.name[-60:]}": model_value, **models}
+    cards: dict[str, Any] = {gpu.name: gpu for gpu in shipped_gpus().values()}
+    if not plan.gpu.shipped:
+        cards = {f"Yours: {plan.gpu.name[:60]}": plan.gpu, **cards}
+    releases = {
+        each: f"{release.engine}=={each}" for each in (*reversed(RELEASES[release.engine]), release.version)
+    }
+    return {
+        "model": (
+            dict(sorted(models.items(), key=lambda pair: (pair[1] != "own", pair[0].lower()))),
+            model_value,
+        ),
+        "gpu": (cards, plan.gpu),
+        "gpus": _sizes(GPU_COUNTS, gpus),
+        "engine": ({label: engine for engine, label in ENGINES.items()}, release.engine),
+        "release": (releases, str(release)),
+        **{name: _sizes(counts, getattr(layout, name)) for name in ("tp", "dp", "pp", "replicas")},
+        "ep": (
+            {"off" if size == 1 else str(size): size for size in eps},
+            layout.ep,
+        ),
+        "attention_dp": _sizes(
+            divisors(layout.tp) if release.engine == "sglang" else [1], layout.attention_dp
+        ),
+        **{name: _plain(values, plan.options[name]) for name, values in CHOICES[release.engine].items()},
+        "memory_fraction": (
+            {f"{share * 100:g}%": share for share in sorted({*MEMORY_FRACTIONS, plan.memory_fraction})},
+            plan.memory_fraction,
+        ),
+        "weight": ({WORST: "", **{name: name for name in plan.weights}}, state.weight),
+    }

@@ -1,0 +1,100 @@
+"""Everything that one visitor has chosen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import param
+from panel.io import hold
+
+from shardscope.app.access import Access
+from shardscope.app.selection import Selection
+from shardscope.core.errors import ShardscopeError
+from shardscope.engines.backends import marlin_by_environment
+from shardscope.figures.layout_map import USUAL_GPUS
+from shardscope.model.weights import Model
+from shardscope.planning.examples import EXAMPLES, Example
+from shardscope.planning.plan import Plan
+
+TABS = {
+    "layout": "Layout",
+    "launch": "Fix and launch",
+    "throughput": "Throughput",
+    "live": "Live kernels",
+    "compare": "Compare",
+    "learn": "Learn",
+}
+BACKENDS = ("moe_backend", "linear_backend", "a2a_backend", "dispatch_dtype")
+
+
+class State(Selection):
+    """One for each visitor. Change the plan through its methods, which make one update of everything."""
+
+    gpus: int = param.Integer(USUAL_GPUS, bounds=(1, None), doc="How many GPUs the visitor has.")  # type: ignore[assignment]
+    tab: str = param.Selector(objects=list(TABS))  # type: ignore[assignment]
+    message: str = param.String(doc="What was wrong with the last input; plain text.")  # type: ignore[assignment]
+    busy: str = param.String(doc="What the visitor is waiting for; plain text.")  # type: ignore[assignment]
+    example: Example | None = param.Parameter(doc="The founding case on screen, if it is unchanged.")  # type: ignore[assignment]
+
+    def __init__(self, plan: Plan | None = None, *, access: Access | None = None, **params: Any) -> None:
+        super().__init__(**params)
+        self.access = access or Access.for_server()
+        if plan is None:
+            self.open_example(EXAMPLES[0])
+        else:
+            self.open(plan)
+
+    def open(self, plan: Plan, *, weight: str = "", **others: Any) -> None:
+        """Show `plan`. `others` are parameters to set in the same update, such as `tab` or `gpus`."""
+        values = {"gpus": self.gpus, "message": "", "example": None, **others}
+        values["gpus"] = max(values["gpus"], plan.layout.gpus)
+        with hold():
+            self.param.update(plan=plan, weight=weight if weight in plan.weights else "", **values)
+
+    def open_example(self, example: Example) -> None:
+        plan, tab = example.plan(), "live" if example.scale_layouts else "layout"
+        self.open(plan, weight=example.weight or "", example=example, tab=tab, gpus=USUAL_GPUS)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turn bad input into the message on the page. The last good view stays."""
+        try:
+            yield
+        except ShardscopeError as error:
+            self.message = str(error)
+
+    def change(self, model: Model | None = None, **changes: Any) -> None:
+        """Change the model or some of `ss.plan`'s options, and let the others follow where they must."""
+        with self.reporting():
+            options = _following(self.plan, model or self.plan.model, changes)
+            self.open(self.plan.replace(model=model, **options), weight="" if model else self.weight)
+
+    def change_gpus(self, gpus: int) -> None:
+        """With fewer GPUs than the layout needs, fall back to plain TP over all of them."""
+        if gpus >= self.plan.layout.gpus:
+            self.gpus = gpus
+            return
+        with self.reporting():
+            options = _following(self.plan, self.plan.model, {"tp": gpus, "dp": 1, "pp": 1, "replicas": 1})
+            self.open(self.plan.replace(**options), weight=self.weight, gpus=gpus)
+
+
+def _following(plan: Plan, model: Model, changes: dict[str, Any]) -> dict[str, Any]:
+    options = {**plan.options, **changes}
+    engine = str(options["engine"]).partition("==")[0]
+    followers: dict[str, Any] = {}
+    if engine != plan.release.engine:
+        followers |= {**dict.fromkeys(BACKENDS, "auto"), "attention_dp": 1}
+    elif options["tp"] % options["attention_dp"]:
+        followers["attention_dp"] = 1
+    if "auto" in (changes.get("moe_backend"), changes.get("linear_backend")) and marlin_by_environment(
+        plan.release, plan.backends
+    ):
+        followers |= {"moe_backend": "auto", "linear_backend": "auto"}
+    if not model.experts:
+        followers |= {"ep": 1, **dict.fromkeys(set(BACKENDS) - {"linear_backend"}, "auto")}
+    elif options["ep"] > 1 and engine == "vllm":
+        followers["ep"] = options["tp"] * options["dp"]
+    elif options["ep"] > 1 and (options["tp"] % options["ep"] or plan.layout.ep == plan.layout.tp):
+        followers["ep"] = options["tp"]
+    return {**options, **followers, **changes}

@@ -1,0 +1,65 @@
+"""The tabs. Each is built when it is first opened, and told whether it is on screen."""
+
+from collections.abc import Callable
+from typing import Any
+
+import panel as pn
+from panel.viewable import Viewer
+
+from shardscope.app.markup import Markup, button
+from shardscope.app.overview import Overview
+from shardscope.app.state import TABS, State
+
+
+# Imported when first opened, so that the page does not wait for them.
+def _throughput(state: State) -> Viewer:
+    from shardscope.app.throughput import Throughput
+
+    return Throughput(state)
+
+
+BUILDERS: dict[str, Callable[[State], Viewer]] = {
+    "layout": Overview,
+    "throughput": _throughput,
+}
+
+
+class Tabs(Viewer):
+    """`bar` chooses the tab; the component itself is the chosen tab's content."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._state = state
+        self._built: dict[str, Viewer] = {}
+        self._slots = {
+            tab: pn.Column(visible=False, margin=0, sizing_mode="stretch_width") for tab in BUILDERS
+        }
+        self._column = pn.Column(*self._slots.values(), margin=0, sizing_mode="stretch_width")
+        self.bar = Markup(self._choose)
+        self._show()
+        # Before the tabs' own watchers, so that a tab that is being left does not draw the new plan.
+        state.param.watch(self._show, ["tab", "example"])
+
+    def _choose(self, tab: str) -> None:
+        if tab in BUILDERS:
+            self._state.tab = tab
+
+    def _show(self, *_: Any) -> None:
+        state = self._state
+        tabs = "".join(
+            button(tab, TABS[tab], role="tab", aria_selected=str(tab == state.tab).lower())
+            for tab in BUILDERS
+        )
+        self.bar.html = f'<div class="header"><h1>Shardscope</h1><div role="tablist">{tabs}</div></div>'
+        if state.tab not in self._built and state.tab in BUILDERS:
+            self._built[state.tab] = BUILDERS[state.tab](state)
+            self._slots[state.tab].objects = [self._built[state.tab]]
+        for tab, view in self._built.items():
+            self._slots[tab].visible = tab == state.tab
+            if "shown" in view.param:
+                view.param.update(shown=tab == state.tab)
+        if state.tab == "live" and state.example and state.example.scale_layouts:
+            self._built["live"].param.update(section="layouts")
+
+    def __panel__(self) -> pn.Column:
+        return self._column

@@ -1,0 +1,122 @@
+import itertools
+import re
+
+import pytest
+from bokeh.embed import file_html
+from bokeh.resources import INLINE
+
+import shardscope as ss
+from shardscope.figures.layout_map import layout_map_scene
+from shardscope.figures.matrix import matrix, matrix_scene
+from shardscope.model.presets import presets
+from tests.figures.looking import assert_legible, boxes, words
+
+MINIMAX = "MiniMaxAI/MiniMax-M2.5"
+NANO = "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B"
+
+
+def draw(model, weight=None, width=1150, **options):
+    plan = ss.plan(model, **{"gpu": "rtx-pro-6000", **options})
+    return matrix_scene(plan, weight, width=width, height=440, dark=False)
+
+
+def test_192_rows_cut_four_of_twelve_blocks():
+    scene = draw(MINIMAX, tp=8, engine="vllm==0.16.0")
+    assert "1536 rows ÷ 8 GPUs = 192 each" in words(scene)
+    assert (len(boxes(scene, "unit")), len(boxes(scene, "cut unit")), len(boxes(scene, "share"))) == (8, 4, 8)
+    cut = [tip.title for tip in scene.tips if tip.title.startswith("Block") and "64 + 64" in tip.text]
+    assert cut == ["Block 1", "Block 4", "Block 7", "Block 10"]
+
+
+@pytest.mark.parametrize("part", ["gate", "up", "down"])
+def test_every_part_shows_who_shares_each_cut_block(part):
+    scene = draw(MINIMAX, tp=8, engine="vllm==0.16.0")
+    owners = {tip.text for tip in scene.tips if tip.title == f"{part}: a cut block"}
+    assert owners == {f"Shared by GPUs {rank} and {rank + 1}" for rank in (0, 2, 4, 6)}
+
+
+def test_refined_scales_draw_the_finer_grid_and_leave_no_cut_on_the_gpus():
+    refused, refined = draw(MINIMAX, tp=8, engine="vllm==0.16.0"), draw(MINIMAX, tp=8)
+    assert "24 blocks of 64" in words(refined)
+    assert {tip.grid[4:] for tip in refined.tips if tip.grid} == {(128, 128), (64, 64)}
+    assert len(boxes(refined, "cut")) == len(boxes(refused, "cut")) / 2
+
+
+def test_a_matrix_cut_anew_leaves_two_gpus_with_only_zeros():
+    scene = draw(MINIMAX, tp=8, moe_backend="deep_gemm")
+    assert "GPUs 6 and 7 hold only zeros" in words(scene)
+    assert not boxes(scene, "cut")
+    padding = {tip.text for tip in scene.tips if tip.title == "gate: padding"}
+    assert padding == {"256 rows of zeros\nOn GPU 6", "256 rows of zeros\nOn GPU 7"}
+
+
+def test_one_projection_is_padded_on_every_gpu():
+    scene = draw(f"{NANO}-FP8", "experts.up_proj", gpu="h100", tp=4)
+    assert [word.text for word in scene.words].count("464 + 48") == 4
+    assert "gate" not in words(scene)
+
+
+def test_small_groups_zoom_to_the_cut_of_the_partner():
+    scene = draw(f"{NANO}-NVFP4", "experts.up_proj", tp=8)
+    assert "Zoomed to the cut" in words(scene)
+    assert "14.5 groups of 16" in words(scene)
+    assert min(box.area.width for box in boxes(scene, "cut unit")) > 25
+
+
+def test_copied_kv_heads_name_both_owners():
+    scene = draw("Qwen/Qwen3-235B-A22B-FP8", "self_attn.qkv_proj", tp=8)
+    assert "4 KV heads for 8 GPUs" in words(scene)
+    assert any(tip.text.startswith("On GPUs 6 and 7: rows 384–511") for tip in scene.tips)
+
+
+def test_mamba_labels_its_five_parts():
+    plan = ss.plan(f"{NANO}-FP8", gpu="h100", tp=4)
+    parts = {part.name for part in plan.weights["mamba.in_proj"].weight.parts}
+    assert len(parts) == 5
+    assert parts <= {word.text for word in draw(f"{NANO}-FP8", "mamba.in_proj", gpu="h100", tp=4).words}
+
+
+def test_expert_parallelism_deals_whole_experts():
+    scene = draw(MINIMAX, tp=8, ep=8)
+    assert "32 whole experts each" in words(scene)
+    assert "224–255" in words(scene)
+    assert not boxes(scene, "cut")
+
+
+def test_a_weight_with_no_split_shows_the_heads_that_would_be_cut():
+    scene = draw(MINIMAX, tp=6)
+    assert "8 KV heads ÷ 6 GPUs" in words(scene)
+    assert "No split exists" in words(scene)
+    assert len(boxes(scene, "cut unit")) == 4
+
+
+def test_a_million_blocks_take_no_more_marks_than_a_thousand():
+    def marks(scene):
+        return len(scene.boxes) + sum(map(len, scene.lines.values()))
+
+    huge = draw("nvidia/DeepSeek-V3.1-NVFP4", "mlp.down_proj", tp=8)
+    assert "NVFP4 1×16" in words(huge)
+    assert marks(huge) <= marks(draw(MINIMAX, tp=8))
+
+
+@pytest.mark.parametrize("model", presets())
+def test_no_labels_overlap_for_any_preset(model):
+    layouts = [{"tp": 8}, {"tp": 6}, {"tp": 16, "ep": 16 if ss.load_model(model).experts else 1}]
+    for options, width in zip(layouts, itertools.cycle([1150, 520, 880])):
+        plan = ss.plan(model, gpu="h100", **options)
+        assert_legible(
+            layout_map_scene(plan, plan.layout.gpus, weight=None, runs=None, width=width, dark=False)
+        )
+        for weight in plan.weights:
+            assert_legible(matrix_scene(plan, weight, width=width, height=400, dark=False))
+
+
+def test_the_figure_is_self_contained():
+    html = file_html(matrix(ss.plan(MINIMAX, gpu="h100", tp=8), width=520), INLINE)
+    assert "HoverTool" in html
+    assert not re.search(r"<(script|link)[^>]*(src|href)=", html)
+
+
+def test_an_unknown_weight_is_named():
+    with pytest.raises(ss.ShardscopeError, match=r"no weight 'nope'.*experts\.down_proj"):
+        matrix(ss.plan(MINIMAX, gpu="h100"), "nope")
