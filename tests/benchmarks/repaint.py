@@ -56,9 +56,7 @@ def repaint_ms(visitor, control, option):
 
 
 def main():
-    print(
-        f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; server and headless Chromium on this machine"
-    )
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} (server and browser share them)")
     with serving() as server, sync_playwright() as playwright:
         browser = launch_chromium(playwright)
         medians = []

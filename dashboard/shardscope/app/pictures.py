@@ -1,5 +1,6 @@
 """The matrix view and the layout map as live components, drawn for the room that they are given."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import panel as pn
@@ -37,7 +38,8 @@ class _Picture(Viewer):
             self._redraw()
 
     def _redraw(self, *_: Any) -> None:
-        with hold():
+        # Until the page is ready, `hold` drops what it holds, and the first sizes arrive before that.
+        with hold() if pn.state.loaded else nullcontext():
             self._canvas.show(self._scene())
         push_notebook(self._pane)
 

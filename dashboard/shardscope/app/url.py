@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+import panel as pn
 import param
 from panel.custom import JSComponent
 
@@ -222,7 +223,7 @@ class Address(JSComponent):
         query = str(data)
         if name := model_to_fetch(query):
             self._state.busy = f"Fetching the config of {name[:200]}…"
-            param.parameterized.async_executor(lambda: self._fetch(name, query))
+            pn.state.onload(partial(self._fetch, name, query))
         else:
             read_query(self._state, query)
             self._write()
