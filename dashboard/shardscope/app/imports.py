@@ -15,6 +15,7 @@ from shardscope.app.selection import Selection
 from shardscope.app.throughput_kernels import select
 from shardscope.app.throughput_markup import Block, card, heading, hint, message, row
 from shardscope.core.errors import ShardscopeError
+from shardscope.core.findings import Status
 from shardscope.core.numbers import listed
 from shardscope.measurements.commands import benchmark_command
 from shardscope.measurements.export import TEMPLATE, to_csv
@@ -38,7 +39,7 @@ class ImportCard:
         self._page = 0
         self._undo: tuple[pd.DataFrame | None, pd.DataFrame | None] | None = None
         """The runs before and after the last change."""
-        small = {"size": "small", "variant": "text", "margin": (10, 0, 0, 0)}
+        small = {"size": "small", "margin": (10, 0, 0, 0)}
         self._files = pmui.FileInput(
             label=_DROP,
             uploaded_label=_DROP,
@@ -60,15 +61,16 @@ class ImportCard:
         self._decimal = select(
             "Decimal mark", {"Detect": "detect", "Point": ".", "Comma": ","}, "detect", 120
         )
-        add = pmui.Button(label="Import pasted", on_click=self._pasted, **small)
+        add = pmui.Button(label="Import pasted", on_click=self._pasted, variant="outlined", **small)
+        download = {**small, "variant": "outlined"}
         template = pmui.FileDownload(
-            label="CSV template", filename="runs-template.csv", callback=lambda: _file(TEMPLATE), **small
+            label="CSV template", filename="runs-template.csv", callback=lambda: _file(TEMPLATE), **download
         )
         self._export = pmui.FileDownload(
-            label="Export CSV", filename="runs.csv", callback=lambda: _file(to_csv(self._runs)), **small
+            label="Export CSV", filename="runs.csv", callback=lambda: _file(to_csv(self._runs)), **download
         )
         self._together = pmui.Checkbox(label="Edit all runs of a file at once", size="small", margin=0)
-        self._command, self._messages = Block(), Block()
+        self._command, self._messages = Block(styles={"min-width": "0"}), Block()
         self._table = RunsTable(self._act, self._edit)
         ways_in = pn.Column(
             Block(html=heading("Your own results", "imported") + hint(_FORMATS)),
@@ -86,7 +88,10 @@ class ImportCard:
 
     def redraw(self) -> None:
         plan, count = self._selection.plan, len(self._runs)
-        intro = hint(f"To measure {plan.layout.label}, start the server, run this, and import results.jsonl:")
+        refused = " The engine refuses this layout, so fix it first." * (plan.status is Status.REFUSED)
+        intro = hint(
+            f"To measure {plan.layout.label}, start the server, run this, and import results.jsonl.{refused}"
+        )
         self._command.html = f"{intro}<pre>{escape(benchmark_command(plan))}</pre>"
         self._page = max(0, min(self._page, (count - 1) // PAGE_ROWS))
         self._export.disabled, self._together.visible = not count, count > 1

@@ -118,7 +118,7 @@ def _table(shown: pd.DataFrame, start: int) -> str:
         rows.append(
             f'<tr><td title="{escape(result.source)}">{escape(result.source)}</td>'
             f'<td title="{escape(result.details[0])}"><b>{result.text}</b></td>'
-            f'<td title="{escape("; ".join(result.differs))}">{match}</td>{inputs}'
+            f'<td title="{escape(result.difference)}">{match}</td>{inputs}'
             f"<td>{button(f'remove {number}', '✕', aria_label=f'Remove run {number + 1}')}</td></tr>"
         )
     return f'<div class="scroller"><table class="runs"><tr>{head}</tr>{"".join(rows)}</table></div>'

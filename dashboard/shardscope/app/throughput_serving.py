@@ -19,6 +19,7 @@ from shardscope.planning.plan import Plan
 
 MAX_WORKLOADS = 50
 _ALL = "All workloads"
+_BUTTONS = {"& button": {"whiteSpace": "nowrap", "width": "auto", "textTransform": "none"}}
 
 
 class ServingCard:
@@ -26,11 +27,11 @@ class ServingCard:
         self._selection = selection
         self._wanted_view: str | None = None
         self._drawing = False
-        self._title, self._legend = Block(), Block(width=400, sizing_mode="fixed")
+        self._title, self._legend = Block(), Block(max_width=400, styles={"flex": "0 1 36%"})
         self._view = pmui.RadioButtonGroup(
-            options=["total"], size="small", variant="outlined", margin=(10, 0, 0, 0)
+            options=["total"], size="small", variant="outlined", sx=_BUTTONS, margin=(10, 0, 0, 0)
         )
-        self._workload = select("Workload", [_ALL], _ALL, 230)
+        self._workload = select("Workload", [_ALL], _ALL, 180)
         self._chart = Chart("serving", 300, tools="box_zoom,reset,save")
         self._pane = pn.pane.Bokeh(self._chart.plot, margin=0, sizing_mode="stretch_width")
         plot = pn.Column(

@@ -31,7 +31,10 @@ def draw_layer_times(chart: Chart, times: LayerTimes, dark: bool, *, compact: bo
     )
     bottom, top = _time_axis(chart, points)
 
-    lines, words = [], []
+    step = times.multiples[0][0]
+    edges = [math.log2(edge) for edge in range(step, int(2**high), step) if edge > 2**low]
+    chart.plot.xgrid.visible = False
+    lines, words = [Line([x, x], [bottom, top], colours.line, 1) for x in edges], []
     for engine in sorted({point.engine for point in points}):
         curve = sorted((p for p in points if p.engine == engine and p.ep == 1), key=lambda p: p.width)
         places = [_place(point) for point in curve]
@@ -66,6 +69,7 @@ def layer_legend(times: LayerTimes, dark: bool, *, compact: bool = False) -> str
     meanings |= {_RAGGED: "neither", _EXPERT_PARALLEL: "with EP"}
     used = {_marker(point, times) for point in points}
     keys += [f"{key(colours.muted, marker)}{text}" for marker, text in meanings.items() if marker in used]
+    keys += [f"│ every {times.multiples[0][0]}"]
     conditions = f"{DTYPE_LABELS[times.dtype]}, {times.tokens:,} tokens, {times.gpu.name}."
     near = f" <b>Near: {escape('; '.join(times.differs))}.</b>" if times.differs else ""
     caveat = " One GPU, no communication: not serving throughput."

@@ -32,7 +32,8 @@ def draw_serving(chart: Chart, series: Sequence[Series], view_name: str, dark: b
         if any(point.x is None for point in points) and any(point.x for point in points):
             lines.append(Line([strip[0], strip[0]], [0, top], colours.muted, 1))
     apart = [one for one in series if any(point.x is None for point in one.points)]
-    for index, one in enumerate(series):
+    # The closest matches are drawn last, and so on top.
+    for index, one in reversed(list(enumerate(series))):
         colour, marker, fill = _look(index, one, colours)
         joined: list[tuple[float, float]] = []
         for point in one.points:
@@ -62,11 +63,12 @@ def serving_legend(series: Sequence[Series], view_name: str, dark: bool) -> str:
         marker = "triangle" if all(point.bound == "lower" for point in one.points) else marker
         layout = first.layout.label if first.layout else "No layout given"
         figure = f"{bounded(point.y, point.bound)} {unit}, " if one.runs == 1 else ""
-        differs = "; ".join(first.differs)
+        differs = first.difference
         match = {EXACT: "Exact match", NEAR: f"Near: {differs}", OTHER: f"No match: {differs}"}[one.match]
         failed = sum(bool(point.result.failed) for point in one.points)
         extras = [f'<span class="failed">✕ {failed} with failed requests</span>'] * bool(failed)
         extras += [f"{len(one.points):,} of {one.runs:,} runs drawn"] * (one.runs > len(one.points))
+        extras += ["may count input tokens"] * (first.metric == "unspecified_tok_s")
         entries.append(
             f'<li title="{escape(chr(10).join(first.details[1:]))}">'
             f"{key(colour, marker, fill=fill, dash=_DASHES[one.match])}<div>"

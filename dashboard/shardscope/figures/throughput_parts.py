@@ -88,6 +88,8 @@ class Chart:
         text.text_font = {"value": FONT}
         self.plot.add_tools(HoverTool(renderers=[drawn], tooltips=_TOOLTIP, limit=2, visible=False))
         self.plot.xaxis.formatter = self.plot.yaxis.formatter = NumeralTickFormatter(format="0,0.[00]")
+        for axis in self.plot.axis:
+            axis.update(axis_label_standoff=2, major_label_standoff=3, major_tick_in=0, major_tick_out=3)
         self._free_tickers = [self.plot.xaxis[0].ticker, self.plot.yaxis[0].ticker]
         self._fixed_tickers = [FixedTicker(), FixedTicker()]
         self._dark: bool | None = None

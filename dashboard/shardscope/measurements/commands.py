@@ -18,19 +18,22 @@ def benchmark_command(plan: Plan) -> str:
             name: size for name, size in plan.layout.to_dict().items() if size > 1 or name in ("tp", "ep")
         }
         setup = {"gpu": plan.gpu.name, "engine": "vllm", "engine_version": release.version, **sizes}
+        pairs = [f"{name}={value}" for name, value in setup.items()]
         lines = [
             f"vllm bench serve --model {model}",
-            f"{_LENGTHS} --ignore-eos",
-            _LOAD,
+            _LENGTHS,
+            f"{_LOAD} --ignore-eos",
             "--save-result --append-result --result-filename results.jsonl",
-            f"--metadata {shlex.join(f'{name}={value}' for name, value in setup.items())}",
+            f"--metadata {shlex.join(pairs[:2])}",
+            shlex.join(pairs[2:]),
         ]
     else:
         module = "bench_serving" if release.version.startswith("0.") else "benchmark.server_traffic"
         lines = [
             f"python -m sglang.{module} --backend sglang --model {model}",
-            f"{_LENGTHS} --random-range-ratio 1",
-            f"{_LOAD} --output-file results.jsonl",
+            _LENGTHS,
+            f"--random-range-ratio 1 {_LOAD}",
+            "--output-file results.jsonl",
         ]
     command = " \\\n    ".join(lines)
     return f"for c in {_CONCURRENCIES}; do\n  {command}\ndone"

@@ -27,7 +27,7 @@ _LABELS = {
 }
 _ENTRY = re.compile(
     rf"= (?P<title>[A-Z][\w -]{{1,60}}) =|(?P<end>={{40}})|"
-    rf"(?P<label>{'|'.join(map(re.escape, _LABELS))}):[^\S\n]*(?P<value>[^\n\x1b]*)"
+    rf"(?P<label>{'|'.join(map(re.escape, _LABELS))}):[^\S\n]*(?P<value>[^\n]*)"
 )
 _TITLE = "Serving Benchmark Result"
 

@@ -12,7 +12,7 @@ from shardscope.measurements import names
 SOURCE = "aiconfigurator-core 0.12.0 (NVIDIA, Apache-2.0)"
 DTYPE_LABELS = {
     "bfloat16": "BF16",
-    "fp8": "FP8",
+    "fp8": "FP8 without blocks",
     "fp8_block": "FP8 128×128",
     "nvfp4": "NVFP4",
     "w4a16_mxfp4": "MXFP4",

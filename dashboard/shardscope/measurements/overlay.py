@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from shardscope.core.numbers import listed
 from shardscope.measurements import names
 from shardscope.measurements.caching import per_frame
 from shardscope.measurements.conditions import NO_WORKLOAD
@@ -20,6 +21,8 @@ from shardscope.sharding.layout import Layout
 
 MAX_RESULTS = 24
 """For one layout. The Throughput tab plots the rest."""
+
+_UNSTATED = " not stated"
 
 # metric: (unit, what it counts)
 UNITS = {
@@ -54,6 +57,8 @@ class Result:
     series: str
     source: str
     notes: str
+    related: bool = True
+    """False for an imported run of another model or GPU, which only the Throughput tab shows."""
 
     @classmethod
     def of(cls, run: dict[str, Any]) -> "Result":
@@ -71,6 +76,7 @@ class Result:
             differs=run["differs"],
             kind=run["kind"],
             setup=", ".join(filter(None, [run.get("model"), gpu, engine])),
+            related=run.get("match") != OTHER,
             failed=run.get("failed", 0),
             **{name: run.get(name, "") for name in ("bound", "series", "source", "notes")},
         )
@@ -78,6 +84,13 @@ class Result:
     @property
     def exact(self) -> bool:
         return not self.differs
+
+    @property
+    def difference(self) -> str:
+        """`differs` in one line, such as 'NVFP4, not FP8; release and EP not stated'."""
+        unstated = [phrase for phrase in self.differs if phrase.endswith(_UNSTATED) and "," not in phrase]
+        together = listed(phrase.removesuffix(_UNSTATED) for phrase in unstated) + _UNSTATED
+        return "; ".join([*(p for p in self.differs if p not in unstated), *[together] * bool(unstated)])
 
     @property
     def text(self) -> str:
@@ -95,7 +108,7 @@ class Result:
         lines = [
             f"{self.text} ({UNITS[self.metric][1]}), {self.load}, {self.workload}",
             f"{self.setup}, {self.layout.label if self.layout else 'layout not stated'}".lstrip(", "),
-            f"Near match: {'; '.join(self.differs)}" if self.differs else "Exact match",
+            f"{'Near' if self.related else 'No'} match: {self.difference}" if self.differs else "Exact match",
             f"{self.failed} requests failed" if self.failed else "",
             self.notes,
             f"{self.kind.capitalize()}: {self.source or 'source not stated'}",

@@ -34,6 +34,8 @@ MAX_FILE_BYTES = 64 * 2**20
 Source = str | os.PathLike[str]
 
 _FENCE_LINE = re.compile(r"^[ \t]*(?:```|~~~)[\w ]*$", re.MULTILINE)
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
+_COMMENT_LINE = re.compile(r"^(?:#|//).*", re.MULTILINE)
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
@@ -147,11 +149,12 @@ def _read_named(text: str, name: str, decimal: str | None) -> tuple[pd.DataFrame
 
 
 def _read_text(text: str, decimal: str | None) -> tuple[pd.DataFrame, list[str]]:
+    text = _COLOUR_CODE.sub("", text)
     if "```" in text or "~~~" in text:
         fenced = "".join(_FENCE_LINE.split(text)[1::2])
         text = fenced if _JSON_START.match(fenced) else _FENCE_LINE.sub("", text)
-    if _JSON_START.match(text):
-        return _read_json(text), []
+    if _JSON_START.match(uncommented := _COMMENT_LINE.sub("", text)):
+        return _read_json(uncommented), []
     if is_console(text) and not is_export(text):
         return runs_frame(read_console(text)), []
     if grid := find_grid(text, aiperf_csv.header_score):

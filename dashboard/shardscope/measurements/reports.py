@@ -116,7 +116,7 @@ def _sglang(document: Document) -> Record:
     }
     if _at(server, "enable_dp_attention") is True and run["attention_dp"] in (None, 1):
         run["attention_dp"], run["dp"] = run["dp"], 1
-    if run["tp"] or str(document.get("backend")).startswith("sglang"):
+    if run["tp"] or str(document.get("backend")).strip().lower().startswith("sglang"):
         run["engine"] = "sglang"
     return run | _sglang_workload(document)
 

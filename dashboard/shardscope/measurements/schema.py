@@ -22,8 +22,8 @@ MAX_TEXT = 2_000
 
 Record = dict[str, Any]
 
-# Control codes, and halves of surrogate pairs, which JSON can carry but UTF-8 cannot.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]+")
+# Control codes, no-break spaces, and halves of surrogate pairs, which JSON can carry but UTF-8 cannot.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\xa0\u2028\u2029\ud800-\udfff]+")
 
 
 @dataclass(frozen=True, slots=True)

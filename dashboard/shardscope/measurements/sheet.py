@@ -28,6 +28,7 @@ _UNITS = {
     **{name: re.compile(r"\s*ms$") for name in ("tpot_ms", "ttft_ms")},
     "gpus": re.compile(r"\s*(x|×|gpus?)$"),
 }
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _MEANINGS = {
     "output_tok_s": "output tok/s of all GPUs together",
     "total_tok_s": "input plus output tok/s",
@@ -97,7 +98,7 @@ def _places(header: list[str]) -> tuple[dict[str, int], list[str]]:
         settled = set(places)
         for place, name in enumerate(header):
             field = field_named(name, loosely=loosely)
-            if field is None or field in settled:
+            if field is None or field in settled or (field == "notes" and field in places):
                 continue
             if field in places:
                 first, second = (
@@ -151,7 +152,7 @@ def _split(grid: Grid, cells: list[str], measured: list[int]) -> bool:
 
 def _numeral(name: str, cell: str) -> tuple[str, str]:
     """A cell's number without its unit, or nothing if it is unknown; and its bound."""
-    text = cell.strip().lower()
+    text = cell.translate(_FULL_WIDTH).strip().lower()
     if text in numerals.BLANKS or (name in ("concurrency", "request_rate") and text in _NO_LIMIT):
         return "", ""
     if len(text) > 60 or text.replace(".", "").isdecimal():
