@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from shardscope.cli import bench, check, explain, layouts, measurements, presets, serve
 from shardscope.core.errors import ShardscopeError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -12,6 +13,18 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 @app.callback()
 def shardscope() -> None:
     """See where tensor parallelism cuts quantization blocks, and what vLLM and SGLang do about it."""
+
+
+app.command(context_settings=serve.CONTEXT_SETTINGS)(serve.serve)
+for command in (
+    check.check,
+    layouts.layouts,
+    explain.explain,
+    measurements.measurements,
+    bench.bench,
+    presets.presets,
+):
+    app.command()(command)
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import shlex
 from shardscope.engines.backends import AUTO, marlin_by_environment
 from shardscope.engines.launch import Launch
 from shardscope.engines.sglang.rules import ATTENTION_DP_FLAG_SINCE
+from shardscope.model.what_if import needs_new_checkpoint
 
 DEFAULT_MEMORY_FRACTION = 0.9
 FORCE_MARLIN = "VLLM_TEST_FORCE_FP8_MARLIN"
@@ -33,7 +34,11 @@ def launch_command(launch: Launch) -> str:
 def _model(launch: Launch) -> tuple[str, list[str]]:
     """The model as an argument that cannot be taken for a flag, and the flag for its revision."""
     name, revision = launch.model.name, ""
-    if launch.model.origin == "hub":
+    if needs_new_checkpoint(launch.model):
+        return "path/to/new-checkpoint", []
+    if name == launch.model.architecture:
+        return "path/to/checkpoint", []
+    if (launch.model.base or launch.model).origin == "hub":
         name, _, revision = name.partition("@")
     return f"./{name}" if name.startswith("-") else name, ["--revision", revision] if revision else []
 

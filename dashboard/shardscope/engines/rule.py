@@ -46,6 +46,12 @@ class Rule:
     breaks: Callable[[int, int], bool] = not_a_multiple
     layer: str = "a weight"
     """Stands for {weight} when an error is explained without its model."""
+    multiple: int | None = None
+    """For explaining an error that does not print it."""
+    plain: str | None = None
+    """Explains the error without a model, where `message` needs numbers that the error lacks."""
+    symptom: bool = False
+    """The error is a later effect of the rule with the same id, so no plan predicts its text."""
 
     def __post_init__(self) -> None:
         RULES.append(self)

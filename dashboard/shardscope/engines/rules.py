@@ -43,6 +43,7 @@ UNEVEN_KV_HEADS = Rule(
     DOES_NOT_DIVIDE,
     "assert self.total_num_kv_heads % {tp_name} == 0",
     layer="attention",
+    plain="the TP size does not divide the KV heads",
 )
 UNEVEN_KV_COPIES = Rule(
     "SH-KV",
@@ -52,6 +53,7 @@ UNEVEN_KV_COPIES = Rule(
     "{weight} has {size} {unit}, which cannot be copied evenly to {multiple} ranks",
     "assert {tp_name} % self.total_num_kv_heads == 0",
     layer="attention",
+    plain="there are fewer KV heads than ranks, and their number does not divide the TP size",
 )
 UNEVEN_MAMBA_HEADS = Rule(
     "SH-MAMBA",
@@ -61,6 +63,7 @@ UNEVEN_MAMBA_HEADS = Rule(
     DOES_NOT_DIVIDE,
     "Tensor parallel world size must divide num heads.",
     layer="Mamba's in_proj",
+    plain="the TP size does not divide Mamba's heads",
 )
 UNEVEN_MAMBA_GROUPS = Rule(
     "SH-MAMBA",
@@ -70,6 +73,7 @@ UNEVEN_MAMBA_GROUPS = Rule(
     DOES_NOT_DIVIDE,
     "If tensor parallel world size does not divide num_groups, then num_groups must equal 1.",
     layer="Mamba's in_proj",
+    plain="the TP size does not divide Mamba's groups",
 )
 UNEVEN_DELTANET = Rule(
     "SH-GDN",
@@ -96,6 +100,7 @@ UNEVEN_EXPERT_WIDTH = Rule(
     DOES_NOT_DIVIDE,
     "assert intermediate_size % {tp_name} == 0",
     layer=EXPERTS,
+    plain="the experts' TP size does not divide their width",
 )
 MORE_RANKS_THAN_EXPERTS = Rule(
     "V-PAR-7/S-PAR-6",
@@ -150,6 +155,7 @@ NVFP4_CUT_ALONG_K = Rule(
     CUTS_GROUPS,
     "Unsupported model when in features size is not multiple of 16",
     layer="a row-parallel NVFP4 layer",
+    multiple=16,
 )
 _STRADDLES = (
     "{weight} has {share}, so groups of {multiple} straddle ranks and only {read} of its {stored} "

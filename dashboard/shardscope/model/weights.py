@@ -154,6 +154,10 @@ class Model:
     tied: bool = field(default=False, repr=False)
     """The LM head is the embedding matrix."""
     cache_value_bytes: int = field(default=2, repr=False)
+    base: "Model | None" = field(default=None, repr=False)
+    """The real model that this one is a "what if" of."""
+    what_if: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The keywords of `load_model` that make this model of `base`."""
 
     @property
     def experts(self) -> int:

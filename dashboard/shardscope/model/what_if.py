@@ -1,7 +1,9 @@
 """A model as it would be in another format, or with other dimensions: its config, rewritten and read again."""
 
 import copy
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from shardscope.core.errors import ShardscopeError
@@ -45,11 +47,17 @@ def what_if(
 ) -> Model:
     if quantize is None and block is None and not at_load and not edit:
         return model
+    if not isinstance(edit or {}, Mapping):
+        raise ShardscopeError("edit must map config fields to numbers, such as {'intermediate_size': 29696}.")
+    if model.base:
+        earlier = model.what_if
+        if quantize is None:
+            quantize, at_load = earlier.get("quantize"), at_load or earlier.get("at_load", False)
+            block = block or earlier.get("block")
+        model, edit = model.base, {**earlier.get("edit", {}), **(edit or {})}
     documents = copy.deepcopy(dict(model.documents))
     config = documents["config.json"]
     changes = []
-    if not isinstance(edit or {}, Mapping):
-        raise ShardscopeError("edit must map config fields to numbers, such as {'intermediate_size': 29696}.")
     for name, value in (edit or {}).items():
         fields = _text_fields(config)
         if type(fields.get(name)) is not int:
@@ -71,7 +79,37 @@ def what_if(
     elif block is not None:
         changes.append(_change_block(model, documents, block))
     config[WHAT_IF] = [*changes_made(model), *changes]
-    return model_from_documents(documents, model.name, source=model.source)
+    asked = {
+        "quantize": quantize,
+        "block": block and tuple(block),
+        "at_load": at_load,
+        "edit": dict(edit or {}),
+    }
+    changed = model_from_documents(documents, model.name, source=model.source)
+    return replace(changed, base=model, what_if={key: value for key, value in asked.items() if value})
+
+
+def needs_new_checkpoint(model: Model) -> bool:
+    return any(not change.endswith("at load") for change in changes_made(model))
+
+
+def parse_block(text: str) -> Block:
+    found = re.fullmatch(r"\s*([0-9]{1,7})\s*[x×X,]\s*([0-9]{1,7})\s*", text)
+    if found is None:
+        raise ShardscopeError(
+            f"A block size is rows and columns, such as 128x128 or 1x64, not {text[:40]!r}."
+        )
+    return int(found[1]), int(found[2])
+
+
+def parse_edits(entries: Iterable[str]) -> dict[str, int]:
+    edits = {}
+    for entry in entries:
+        found = re.fullmatch(r"\s*(\w+)\s*[=:]\s*(-?[0-9]{1,12})\s*", entry)
+        if found is None:
+            raise ShardscopeError(f"An edit is like intermediate_size=29696, not {entry[:60]!r}.")
+        edits[found[1]] = int(found[2])
+    return edits
 
 
 def changes_made(model: Model) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.findings import Status
 from shardscope.core.formats import Block
-from shardscope.core.numbers import gib, round_up
+from shardscope.core.numbers import GIB, gib, round_up
 from shardscope.engines.backends import AUTO, CHOICES
 from shardscope.engines.kernels import KERNEL_NAMES
 from shardscope.engines.releases import ENGINES, RELEASES
@@ -23,7 +23,7 @@ from shardscope.sharding.layout import MAX_GPUS
 _CAVEATS = {
     "release": "needs another release",
     "group": "needs a new checkpoint",
-    "pad": "needs a new checkpoint, padded with zeros before it is quantized",
+    "pad": "needs a new checkpoint, padded with zeros",
 }
 _OPTION_NAMES = {
     "moe_backend": "MoE back end",
@@ -49,14 +49,22 @@ class Fix:
     """That runs the weight at fault."""
 
     @property
+    def memory(self) -> str:
+        extra = self.extra_bytes or 0
+        change = f" ({'+' if extra > 0 else '−'}{gib(abs(extra))})" if abs(extra) >= GIB / 10 else ""
+        return gib(self.rank_bytes) + change
+
+    @property
+    def caveat(self) -> str:
+        return _CAVEATS.get(self.kind, "")
+
+    @property
     def price(self) -> str:
-        parts = [f"{gib(self.rank_bytes)} a rank"]
-        if self.extra_bytes and abs(self.extra_bytes) >= 2**26:
-            parts[0] += f" ({'+' if self.extra_bytes > 0 else '−'}{gib(abs(self.extra_bytes))})"
+        parts = [f"{self.memory} a rank"]
         if self.idle_gpus:
             parts.append(f"{self.idle_gpus} GPU{'s' * (self.idle_gpus > 1)} idle")
-        parts += [self.plan.status.value + (f" on {self.kernel}" if self.kernel else "")]
-        return ", ".join(parts) + (f"; {_CAVEATS[self.kind]}" if self.kind in _CAVEATS else "") + "."
+        parts.append(self.plan.status.value + (f" on {self.kernel}" if self.kernel else ""))
+        return "; ".join(filter(None, [", ".join(parts), self.caveat])) + "."
 
     def to_dict(self) -> dict[str, Any]:
         fields = ("kind", "label", "price", "rank_bytes", "extra_bytes", "idle_gpus", "kernel")

@@ -59,7 +59,9 @@ def ranked_layouts(base: Plan, gpus: int) -> tuple[Plan, ...]:
 def rank(candidate: Plan) -> tuple[int, ...]:
     layout = candidate.layout
     tokens = candidate.memory.cache_tokens if candidate.memory else None
-    return candidate.status.severity, layout.pp, -(tokens or 0), layout.replicas, layout.dp, layout.ep
+    # At a tie: plain TP needs no EP, but DP is meant to go with it.
+    unusual = (layout.ep > 1) != (layout.dp * layout.attention_dp > 1)
+    return candidate.status.severity, layout.pp, -(tokens or 0), layout.replicas, unusual
 
 
 def layouts_using(base: Plan, gpus: int) -> Iterator[Plan]:

@@ -28,6 +28,17 @@ class NearestSizes:
     below: int | None
     above: int | None
 
+    @property
+    def sentence(self) -> str:
+        here = f"{self.dimension} = {self.size} {'shards' if self.shards else 'does not shard'} cleanly."
+        above = f"The next size that does is {self.above}." if self.above else "No larger size nearby does."
+        below = (
+            f" For a model yet to be trained, so does {self.below}; never shrink a checkpoint."
+            if self.below
+            else ""
+        )
+        return f"{here} {above}{below}"
+
 
 @lru_cache(maxsize=64)
 def edited(model: Model, dimension: str, size: int) -> Model:

@@ -78,4 +78,6 @@ def notes(launch: Launch) -> tuple[str, ...]:
         found.append(f"vLLM uses {backends.a2a} only with both EP and DP.")
     if marlin_by_environment(release, backends):
         found.append("This release forces Marlin through a variable, for linear layers and experts alike.")
+    if launch.layout.gpus // launch.layout.replicas > 8:
+        found.append("If these GPUs span nodes, add the engine's multi-node flags to the command.")
     return tuple(found)

@@ -71,6 +71,7 @@ UNEVEN_HEADS = Rule(
     DOES_NOT_DIVIDE,
     "assert self.total_num_heads % {tp_name} == 0",
     layer="attention",
+    plain="the TP size does not divide the attention heads",
 )
 UNEVEN_LATENT_HEADS = Rule(
     "SH-MLA",
@@ -80,6 +81,7 @@ UNEVEN_LATENT_HEADS = Rule(
     DOES_NOT_DIVIDE,
     "assert num_heads % {tp_name} == 0",
     layer="attention",
+    plain="the TP size does not divide the attention heads",
 )
 UNEVEN_EXPERTS = Rule(
     "S-PAR-3",
@@ -90,6 +92,7 @@ UNEVEN_EXPERTS = Rule(
     "assert num_physical_experts % ep_size == 0",
     stage=Stage.CONFIG,
     layer="the layer of routed experts",
+    plain="the EP size does not divide the number of experts",
 )
 UNEVEN_STORED_EXPERTS = Rule(
     "S-PAR-3",
@@ -99,6 +102,7 @@ UNEVEN_STORED_EXPERTS = Rule(
     DOES_NOT_DIVIDE,
     "assert self._num_global_routed % storage_ep_size == 0",
     layer="the layer of routed experts",
+    plain="the EP size does not divide the number of experts",
 )
 MIXED_EP_ON_FLASHINFER = Rule(
     "S-PAR-5",
@@ -110,6 +114,7 @@ MIXED_EP_ON_FLASHINFER = Rule(
     stage=Stage.CONFIG,
     breaks=lambda ep, tp: ep not in (1, tp),
     layer=EXPERTS,
+    plain="FlashInfer CUTLASS needs EP to be 1 or equal to TP",
 )
 FORMAT_NOT_ON_FLASHINFER = Rule(
     "S-PAR-5",

@@ -16,6 +16,7 @@ NO_ARCHITECTURE = Rule(
     "{architecture} arrived in {first}",
     "Model architectures ['{architecture}'] are not supported for now.",
     stage=Stage.FORMAT,
+    plain="this release does not have the architecture {architecture}",
 )
 MXFP8_UNKNOWN = Rule(
     "V-DET-8",
@@ -118,6 +119,7 @@ KV_NOT_REPLICATED = Rule(
     "integer modulo by zero",
     breaks=exceeds,
     layer="gpt-oss's attention",
+    plain="this is a division by zero; with gpt-oss it means more ranks than KV heads",
 )
 EP_WITHOUT_EXPERTS = Rule(
     "V-PAR-3",
@@ -169,6 +171,7 @@ NO_LINEAR_KERNEL = Rule(
     "no {backend} kernel takes {weight} as {format} at {shape} on this GPU",
     "Failed to find a kernel that can implement the {family} linear layer.",
     layer="a linear layer",
+    plain="no kernel takes a linear layer's format and shard shape on this GPU; the reasons follow in the log",
 )
 NO_MOE_KERNEL = Rule(
     "V-SEL-1",
@@ -178,6 +181,7 @@ NO_MOE_KERNEL = Rule(
     "no back end takes {weight} as {format} on this GPU",
     "No {family} MoE backend supports the deployment configuration",
     layer=EXPERTS,
+    plain="no back end takes the experts' format in this layout on this GPU",
 )
 FORCED_MOE_UNKNOWN = Rule(
     "V-SEL-3",
@@ -195,6 +199,7 @@ FORCED_MOE_UNFIT = Rule(
     "the {backend} back end does not take {weight} as {format} in this layout on this GPU",
     "does not support the deployment configuration since",
     layer=EXPERTS,
+    plain="the forced back end does not take the experts' format in this layout on this GPU",
 )
 
 SKIPPED_BLOCK_CHECK = Rule(
@@ -284,6 +289,7 @@ GATED_NVFP4 = Rule(
     "flashinfer_fp4_moe.py:prepare_nvfp4_moe_layer_for_fi_or_cutlass",
     "{weight} has {share}, and the CUTLASS kernels for NVFP4 need a multiple of {multiple} but cannot pad gate and up",
     "Intermediate size padding for w1 and w3",
+    multiple=64,
     stage=Stage.PROCESS,
     layer=EXPERTS,
 )
@@ -330,6 +336,7 @@ MARLIN_ONE_PART = Rule(
     "shape '[{experts}, 2, {size}, {hidden}]' is invalid for input of size {values}",
     stage=Stage.PROCESS,
     layer="each routed expert's up weight",
+    multiple=64,
 )
 MARLIN_NVFP4_PADDING = Rule(
     "V-MAR-6",
@@ -359,4 +366,43 @@ PADDED_8X4 = Rule(
     "pad the input first, or use another back end. No parallel layout changes this",
     "padded_n is not supported with TRTLLM 8x4 scale layout.",
     stage=Stage.SERVE,
+)
+UNEVEN_PARTS = Rule(
+    "SH-MLP",
+    REFUSED,
+    vllm(),
+    "linear.py:MergedColumnParallelLinear",
+    "the TP size does not divide the rows of a fused weight, such as an MLP's gate and up",
+    "assert all(output_size % self.tp_size == 0 for output_size in self.output_sizes)",
+    symptom=True,
+)
+MARLIN_MEETS_STRADDLED_GROUPS = Rule(
+    "N4M-1",
+    UNSAFE,
+    vllm(),
+    "Marlin's MoE kernel, as publicly reported",
+    "a shard is not made of whole scale groups, so its {multiple} scale columns do not match its {size} padded columns",
+    "size_k = {size}, is not divisible by b_scales.size(1) = {multiple}",
+    stage=Stage.SERVE,
+    symptom=True,
+)
+HUMMING_MEETS_STRADDLED_GROUPS = Rule(
+    "N4M-1",
+    UNSAFE,
+    vllm(),
+    "humming/schema/modelopt.py:_convert_humming",
+    "a shard is not made of whole scale groups, and its {size} packed bytes a row are not whole integers",
+    "self.size(-1) must be divisible by {multiple} to view Byte as Int (different element sizes), but got {size}",
+    stage=Stage.PROCESS,
+    symptom=True,
+)
+WNA16_BLOCK = Rule(
+    "V-INT-8",
+    UNSAFE,
+    vllm(),
+    "the moe_wna16 CUDA kernel, as publicly reported",
+    "the experts' width on a rank is not a multiple of the tile of the fallback kernel for halved INT groups",
+    "size_k must divisible by BLOCK_SIZE_K",
+    stage=Stage.SERVE,
+    symptom=True,
 )

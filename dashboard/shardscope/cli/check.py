@@ -1,0 +1,78 @@
+"""`shardscope check`."""
+
+from typing import Annotated
+
+import typer
+
+from shardscope.cli import options, printing
+from shardscope.core.findings import Status
+from shardscope.engines.commands import DEFAULT_MEMORY_FRACTION
+
+
+def check(
+    model: options.ModelArgument,
+    gpu: options.Gpu,
+    tp: options.Tp = 1,
+    ep: options.Ep = 1,
+    dp: options.Dp = 1,
+    pp: options.Pp = 1,
+    attention_dp: options.AttentionDp = 1,
+    replicas: options.Replicas = 1,
+    engine: options.Engine = "vllm",
+    moe_backend: options.MoeBackend = "auto",
+    linear_backend: options.LinearBackend = "auto",
+    a2a_backend: options.A2aBackend = "auto",
+    dispatch_dtype: options.DispatchDtype = "auto",
+    memory_fraction: options.MemoryFraction = DEFAULT_MEMORY_FRACTION,
+    quantize: options.Quantize = None,
+    block: options.Block = None,
+    at_load: options.AtLoad = False,
+    edit: options.Edit = None,
+    nearest: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIELD",
+            help="Show the nearest sizes of a dimension that shard.",
+            rich_help_panel="What if",
+        ),
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Will it load? Exits 0 if it loads and fits, 1 if not or if it is unsafe, 3 if unknown."""
+    from dataclasses import asdict
+
+    from shardscope.planning.planner import plan
+
+    result = plan(
+        options.read_model(model, quantize, block, at_load, edit),
+        gpu=gpu,
+        tp=tp,
+        ep=ep,
+        dp=dp,
+        pp=pp,
+        attention_dp=attention_dp,
+        replicas=replicas,
+        engine=engine,
+        moe_backend=moe_backend,
+        linear_backend=linear_backend,
+        a2a_backend=a2a_backend,
+        dispatch_dtype=dispatch_dtype,
+        memory_fraction=memory_fraction,
+    )
+    sizes = result.nearest_sizes(nearest) if nearest else None
+    if json:
+        printing.print_json(result.to_dict() | ({"nearest_sizes": asdict(sizes)} if sizes else {}))
+    else:
+        printing.print_verdict(result)
+        if result.findings:
+            printing.heading("Findings")
+            printing.print_findings(result.findings)
+        printing.print_memory(result)
+        if result.works:
+            printing.heading("Launch")
+            printing.say(result.command, 2)
+        printing.print_fixes(result.fixes())
+        if sizes:
+            printing.heading(f"Nearest sizes at TP{tp}")
+            printing.say(sizes.sentence, 2)
+    raise typer.Exit(3 if result.status is Status.UNKNOWN else 0 if result.works else 1)

@@ -1,0 +1,77 @@
+"""`shardscope layouts`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardscope.cli import options, printing
+from shardscope.core.findings import Status
+from shardscope.core.numbers import gib
+from shardscope.engines.commands import DEFAULT_MEMORY_FRACTION
+
+if TYPE_CHECKING:
+    from shardscope.measurements.overlay import Result
+
+
+def _fields(result: "Result") -> dict[str, Any]:
+    names = ("metric", "value", "bound", "concurrency", "workload", "differs", "kind", "source")
+    return {name: getattr(result, name) for name in names}
+
+
+def layouts(
+    model: options.ModelArgument,
+    gpu: options.Gpu,
+    gpus: Annotated[int, typer.Option(help="How many GPUs there are.")],
+    engine: options.Engine = "vllm",
+    moe_backend: options.MoeBackend = "auto",
+    linear_backend: options.LinearBackend = "auto",
+    a2a_backend: options.A2aBackend = "auto",
+    dispatch_dtype: options.DispatchDtype = "auto",
+    memory_fraction: options.MemoryFraction = DEFAULT_MEMORY_FRACTION,
+    quantize: options.Quantize = None,
+    block: options.Block = None,
+    at_load: options.AtLoad = False,
+    edit: options.Edit = None,
+    json: options.Json = False,
+) -> None:
+    """The layouts that load and fit, ranked. Exits 1 if there is none, 3 if that is unknown."""
+    from shardscope.measurements.overlay import headline
+    from shardscope.planning.planner import plan
+    from shardscope.planning.search import CRITERIA, ranked_layouts
+
+    base = plan(
+        options.read_model(model, quantize, block, at_load, edit),
+        gpu=gpu,
+        engine=engine,
+        moe_backend=moe_backend,
+        linear_backend=linear_backend,
+        a2a_backend=a2a_backend,
+        dispatch_dtype=dispatch_dtype,
+        memory_fraction=memory_fraction,
+    )
+    found = ranked_layouts(base, gpus)
+    if json:
+        printing.print_json(
+            [each.to_dict() | {"measured": [_fields(r) for r in headline(each)]} for each in found]
+        )
+    elif found:
+        printing.say(
+            f"{len(found)} layouts of {base.model.name} load and fit on {gpus}× {base.gpu.name} with {base.release.label}.",
+            bold=True,
+        )
+        printing.say(CRITERIA, dim=True)
+        for place, each in enumerate(found, 1):
+            assert each.memory
+            facts = [each.status.value, f"{gib(each.memory.fullest.total)} a rank"]
+            facts += [f"{each.memory.cache_tokens or 0:,} KV tokens (estimated)"]
+            facts += [f"{gpus - each.layout.gpus} idle"] * (each.layout.gpus < gpus)
+            printing.heading(f"{place}. {each.layout.label}: {', '.join(facts)}")
+            for result in headline(each):
+                near = f"; near match: {', '.join(result.differs)}" if result.differs else ""
+                facts = [result.text, result.load, result.workload]
+                printing.say(f"{', '.join(facts)} (published: {result.source}{near})", 3, dim=True)
+            printing.say(each.command, 3)
+    else:
+        printing.say(f"No layout of {base.model.name} loads and fits on {gpus}× {base.gpu.name}.", bold=True)
+        printing.say(base.replace(tp=gpus).verdict)
+    raise typer.Exit(0 if found else 3 if base.status is Status.UNKNOWN else 1)

@@ -1,0 +1,86 @@
+"""Plans as terminal text. Everything is printed as it is, never as markup."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import typer
+
+from shardscope.core.findings import Finding, Status
+from shardscope.core.numbers import gib
+
+if TYPE_CHECKING:
+    from shardscope.planning.fixes import Fix
+    from shardscope.planning.plan import Plan
+
+_COLOURS = {
+    Status.ALIGNED: "green",
+    Status.REFINED: "cyan",
+    Status.PADDED: "yellow",
+    Status.UNKNOWN: "white",
+    Status.UNSAFE: "magenta",
+    Status.REFUSED: "red",
+}
+
+
+def print_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def say(text: str = "", indent: int = 0, **style: object) -> None:
+    for line in text.split("\n"):
+        shown = " " * indent + "".join(letter if letter.isprintable() else "?" for letter in line)
+        typer.secho(shown, **style)  # type: ignore[arg-type]
+
+
+def heading(text: str) -> None:
+    say()
+    say(text, bold=True)
+
+
+def print_verdict(plan: "Plan") -> None:
+    say(
+        f"{plan.model.name} ({plan.model.main_format.label}), {plan.layout.label} on {plan.gpu.name}",
+        dim=True,
+    )
+    say(plan.verdict, fg="red" if plan.status.loads and not plan.fits else _COLOURS[plan.status], bold=True)
+    for line in (plan.evidence, *plan.notes):
+        say(line, dim=True)
+
+
+def print_findings(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        say(f"{finding.status.value} [{finding.rule}]: {finding.message}", 2, fg=_COLOURS[finding.status])
+        if finding.engine_error:
+            say(f"The engine prints: {finding.engine_error}", 4, dim=True)
+
+
+def print_memory(plan: "Plan") -> None:
+    if plan.memory is None:
+        return
+    from shardscope.planning.memory import SEQUENCE_TOKENS
+
+    held, tokens = plan.memory.fullest, plan.memory.cache_tokens
+    heading("Memory of the fullest rank (computed)")
+    parts = {
+        "weights": held.values,
+        "scales": held.scales,
+        "padding": held.padding,
+        "replicated copies": held.copies,
+    }
+    shown = " + ".join(f"{gib(size)} {name}" for name, size in parts.items() if size)
+    say(f"{shown} = {gib(held.total)} of {gib(plan.memory.budget_bytes)} usable", 2)
+    if tokens:
+        say(
+            f"KV cache: at most {tokens:,} tokens over all GPUs, in sequences of {SEQUENCE_TOKENS:,} (estimated)",
+            2,
+        )
+
+
+def print_fixes(fixes: Sequence["Fix"]) -> None:
+    if fixes:
+        heading("Fixes that pass the whole check")
+    for fix in fixes:
+        say(f"{fix.label}: {fix.price}", 2)
+        if fix.kind not in ("group", "pad"):
+            say(fix.plan.command, 4, dim=True)

@@ -1,0 +1,96 @@
+"""Stacked bars of what a rank holds, against the GPU's memory."""
+
+from collections.abc import Sequence
+
+from bokeh.models import Plot
+
+from shardscope.core.findings import Status
+from shardscope.core.numbers import gib
+from shardscope.figures.canvas import Canvas
+from shardscope.figures.scene import Area, Pen, Scene, Tip
+from shardscope.figures.theme import Palette, palette
+from shardscope.planning.plan import Plan
+from shardscope.planning.weight_plan import Footprint
+
+Bar = tuple[str, Plan, Footprint | None]
+
+MAX_BARS = 8
+_ROW, _LABEL_WIDTH, _TOTAL_WIDTH = 24, 104, 62
+# field: (name, meaning)
+PARTS = {
+    "values": ("weights", "This rank's own share of the weights."),
+    "scales": ("scales", "Scales and zero points of that share."),
+    "padding": ("padding", "What padding adds over an even split."),
+    "copies": ("replicated copies", "Weights that other ranks hold too, or this one in a second form."),
+}
+
+
+def part_colours(colours: Palette) -> dict[str, str]:
+    padding = colours.status[Status.PADDED]
+    return dict(zip(PARTS, (colours.series[0], colours.series[2], padding, colours.series[6]), strict=True))
+
+
+def memory_bars(
+    plans: Sequence[Plan], labels: Sequence[str], *, width: int = 560, dark: bool = False
+) -> Plot:
+    """The fullest rank of each plan."""
+    bars = [
+        (label, plan, plan.memory and plan.memory.fullest) for label, plan in zip(labels, plans, strict=True)
+    ]
+    return Canvas("memory", memory_scene(bars, width=width, dark=dark), tools=False).plot
+
+
+def rank_bars(plan: Plan) -> list[Bar]:
+    """One bar for the ranks of each pipeline stage; of many stages, the first ones and the last."""
+    if plan.memory is None:
+        return [("Every rank", plan, None)]
+    each, stages = plan.layout.tp * plan.layout.dp, list(enumerate(plan.memory.stages))
+    shown = stages if len(stages) <= MAX_BARS else [*stages[: MAX_BARS - 1], stages[-1]]
+    return [
+        (f"Ranks {index * each}–{(index + 1) * each - 1}" if each > 1 else f"Rank {index}", plan, stage.held)
+        for index, stage in shown
+    ]
+
+
+def memory_scene(bars: Sequence[Bar], *, width: int, dark: bool) -> Scene:
+    scene = Scene(width, 50 + _ROW * len(bars), palette(dark))
+    colours, fills = scene.colours, part_colours(scene.colours)
+    most = max(max(plan.gpu.memory_bytes, held.total if held else 0) for _, plan, held in bars)
+    scale = (width - _LABEL_WIDTH - _TOTAL_WIDTH) / most
+    for row, (label, plan, held) in enumerate(bars):
+        top = 20 + row * _ROW
+        gpu = Area(_LABEL_WIDTH, top, _LABEL_WIDTH + plan.gpu.memory_bytes * scale, top + _ROW - 6)
+        scene.write(0, gpu.centre[1], label, room=_LABEL_WIDTH - 8)
+        scene.box(gpu, colours.neutral)
+        scene.tips.append(Tip(gpu, plan.gpu.name, f"{gib(plan.gpu.memory_bytes)} in all (published)"))
+        if held is None:
+            scene.write(
+                gpu.left + 8, gpu.centre[1], "unknown: there is no split to count", colour=colours.muted
+            )
+            continue
+        left = gpu.left
+        for field, (name, meaning) in PARTS.items():
+            if size := getattr(held, field):
+                part = gpu._replace(left=left, right=left + max(1, size * scale))
+                scene.box(part, fills[field], hatched=field == "padding", role=field)
+                scene.tips.append(Tip(part, f"{name}: {gib(size)} (computed)", meaning))
+                left += size * scale
+        budget = plan.gpu.memory_bytes * plan.memory_fraction
+        limit = gpu.left + budget * scale
+        scene.line(limit, top - 3, limit, gpu.bottom + 3, Pen(colours.ink, 1.5))
+        if row == 0:
+            words = [f"{gib(budget)} usable of {gib(plan.gpu.memory_bytes)}", f"{gib(budget)} usable"]
+            x = max(limit, 170)
+            scene.write(x, 8, words, room=x, size=11, colour=colours.muted, align="right")
+        colour = colours.status[Status.REFUSED] if held.total > budget else colours.ink
+        scene.write(width, gpu.centre[1], gib(held.total), colour=colour, bold=True, align="right")
+    _legend(scene, fills, bars[0][2] if len(bars) == 1 else None)
+    return scene
+
+
+def _legend(scene: Scene, fills: dict[str, str], only: Footprint | None) -> None:
+    x, y = 0.0, scene.height - 12
+    for field, (name, _) in PARTS.items():
+        scene.box(Area(x, y - 5, x + 10, y + 5), fills[field], hatched=field == "padding")
+        words = f"{name} {gib(getattr(only, field))}" if only and scene.width >= 520 else name
+        x += 26 + scene.write(x + 14, y, words, size=11, colour=scene.colours.muted)
