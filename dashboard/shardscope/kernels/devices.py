@@ -44,14 +44,14 @@ def no_gpu_reason() -> str:
     """Empty if torch sees a GPU."""
     if torch.cuda.is_available():
         return ""
-    return "torch sees no GPU" if torch.version.cuda else "this build of torch has no CUDA and sees no GPU"
+    return "torch sees no GPU" if torch.version.cuda else "this CPU build of torch sees no GPU"
 
 
-def device_name(device: torch.device) -> str:
+def device_name(device: torch.device, *, with_threads: bool = True) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     threads = torch.get_num_threads()
-    return f"{_processor()} CPU, {threads} thread{'s' * (threads > 1)}"
+    return f"{_processor()} CPU" + f", {threads} thread{'s' * (threads > 1)}" * with_threads
 
 
 def versions(*packages: str) -> str:

@@ -4,6 +4,7 @@ It works through a few rows at a time in reused buffers, so that every step afte
 input in the cache and the extra memory does not grow with the tensor.
 """
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -14,10 +15,14 @@ from shardscope.kernels.quantized import Quantized, assemble
 from shardscope.kernels.recipes import RECIPES, global_scale_of
 from shardscope.kernels.scale_layouts import swizzle
 from shardscope.kernels.spec import Spec
+from shardscope.kernels.threads import share_out
 
 _CHUNK_VALUES_ON_CPU = 2**19
 _CHUNK_VALUES_ELSEWHERE = 2**24
 _SAME_WIDTH_INTEGER = {2: torch.int16, 4: torch.int32}
+
+Chunk = tuple[slice, slice]
+"""Some slabs (parts of matrices), and some of their rows or block rows."""
 
 
 def quantize_torch(x: Tensor, spec: Spec) -> Quantized:
@@ -36,24 +41,33 @@ def quantize_torch(x: Tensor, spec: Spec) -> Quantized:
     if per_slab is not None:
         per_slab = per_slab.repeat_interleave(spec.parts).view(-1, 1, 1, 1, 1)
 
-    scratch = None
-    for some, blocks in _chunks(len(slabs), down, tall * across * wide, x.device):
-        rows = slice(blocks.start * tall, blocks.stop * tall)
-        shape = (some.stop - some.start, blocks.stop - blocks.start, tall, across, wide)
-        scratch = scratch or _Scratch(shape, x.device)
-        given = None if per_slab is None else per_slab[some]
-        codes, scales[some, blocks] = scratch.quantize(slabs[some, rows], shape, spec.format, given)
-        _store(codes, data[some, rows], spec.packed)
+    chunks = _chunks(len(slabs), down, tall * across * wide, x.device)
 
+    def shape_of(some: slice, blocks: slice) -> tuple[int, ...]:
+        return some.stop - some.start, blocks.stop - blocks.start, tall, across, wide
+
+    def work(own: Iterator[Chunk]) -> None:
+        scratch = None
+        for some, blocks in own:
+            scratch = scratch or _Scratch(shape_of(*chunks[0]), x.device)
+            rows = slice(blocks.start * tall, blocks.stop * tall)
+            given = None if per_slab is None else per_slab[some]
+            codes, scales[some, blocks] = scratch.quantize(
+                slabs[some, rows], shape_of(some, blocks), spec.format, given
+            )
+            _store(codes, data[some, rows], spec.packed)
+
+    share_out(chunks, work, x.device)
     if tops is not None and spec.format == "fp8_tensor":
         # One scale a matrix, even for a matrix without rows.
-        scales = recipe.scale(tops.new_zeros(tops.shape), tops, None).where(tops.isfinite(), torch.nan)
-    linear = scales.view(spec.matrices, *spec.grid)
+        linear = recipe.scale(torch.zeros_like(tops), tops, None).where(tops.isfinite(), torch.nan)
+    else:
+        linear = scales.view(spec.matrices, *spec.grid)
     return assemble(spec, data, swizzle(linear, spec.scale_layout), global_scale, "torch")
 
 
 class _Scratch:
-    """Buffers for the first chunk, which no later one outgrows."""
+    """One thread's buffers, of the largest chunk's size."""
 
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         size = torch.Size(shape).numel()
@@ -83,8 +97,7 @@ class _Scratch:
             # Large blocks are searched faster in the 16-bit input, small ones in float32.
             direct = shape[2] * shape[4] >= 128 and source.shape == flat.shape and source.is_contiguous()
             amax = _block_amax(source.view(shape) if direct else values, spare)
-        # Asking a GPU whether any block is spoilt would stall it, so there the mask is always applied.
-        spoilt = None if amax.is_cpu and amax.max().isfinite() else ~amax.isfinite()
+        spoilt = None if _known_finite(amax) else ~amax.isfinite()
         if spoilt is not None:
             values.masked_fill_(spoilt, 0)
             amax = amax.masked_fill(spoilt, 0)
@@ -111,29 +124,43 @@ def _magnitude_bits(values: Tensor, spare: Tensor) -> Tensor:
 
 def _matrix_amax(slabs: Tensor, spec: Spec) -> Tensor:
     """float32 [matrices]. NVFP4 passes over NaN and infinity here, so that they spoil only their block."""
+    found: list[tuple[slice, Tensor]] = []
+
+    def work(own: Iterator[Chunk]) -> None:
+        spare = slabs.new_empty(0)
+        for some, rows in own:
+            piece = slabs[some, rows]
+            spare = spare if spare.numel() >= piece.numel() else piece.new_empty(piece.shape)
+            sizes = _magnitude_bits(piece, spare)
+            top = sizes.amax((1, 2)).view(piece.dtype)
+            if spec.format == "nvfp4" and not _known_finite(top):
+                top = sizes.view(piece.dtype).nan_to_num_(0, 0).amax((1, 2))
+            found.append((some, top))
+
+    share_out(_chunks(len(slabs), slabs.shape[1], slabs.shape[2], slabs.device), work, slabs.device)
     tops = slabs.new_zeros(len(slabs), dtype=torch.float32)
-    spare = None
-    for some, rows in _chunks(*slabs.shape, slabs.device):
-        piece = slabs[some, rows]
-        spare = piece.new_empty(piece.shape) if spare is None else spare
-        sizes = _magnitude_bits(piece, spare)
-        top = sizes.amax((1, 2)).view(piece.dtype)
-        if spec.format == "nvfp4" and not (top.is_cpu and top.max().isfinite()):
-            top = sizes.view(piece.dtype).nan_to_num_(0, 0).amax((1, 2))
+    for some, top in found:
         tops[some] = torch.maximum(tops[some], top)
     return tops.view(spec.matrices, spec.parts).amax(1)
 
 
-def _chunks(slabs: int, units: int, unit_values: int, device: torch.device) -> Iterator[tuple[slice, slice]]:
-    """Slices of slabs and of their rows (or block rows): several small slabs, or a piece of a large one."""
+def _known_finite(sizes: Tensor) -> bool:
+    """Asking a GPU would stall it, so there the answer is always no."""
+    return sizes.is_cpu and math.isfinite(sizes.max())
+
+
+def _chunks(slabs: int, units: int, unit_values: int, device: torch.device) -> list[Chunk]:
+    """Several small slabs at a time, or a large one in pieces. The first chunk is the largest."""
     if not (units and unit_values):
-        return
+        return []
     budget = _CHUNK_VALUES_ON_CPU if device.type == "cpu" else _CHUNK_VALUES_ELSEWHERE
     step = max(1, budget // unit_values)
     together = max(1, step // units)
-    for first in range(0, slabs, together):
-        for start in range(0, units, step):
-            yield slice(first, min(first + together, slabs)), slice(start, min(start + step, units))
+    return [
+        (slice(first, min(first + together, slabs)), slice(start, min(start + step, units)))
+        for first in range(0, slabs, together)
+        for start in range(0, units, step)
+    ]
 
 
 def _store(codes: Tensor, data: Tensor, packed: bool) -> None:

@@ -38,10 +38,9 @@ def _float(bits: Value) -> Value:
 @triton.jit
 def _fma(a: Value, b: Value, c: Value) -> Value:
     if INTERPRETED:  # its fma rounds the product
-        result = (a.to(tl.float64) * b.to(tl.float64) + c.to(tl.float64)).to(tl.float32)
+        return (a.to(tl.float64) * b.to(tl.float64) + c.to(tl.float64)).to(tl.float32)
     else:
-        result = tl.fma(a, b, c)
-    return result
+        return tl.fma(a, b, c)
 
 
 @triton.jit

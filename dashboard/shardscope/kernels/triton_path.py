@@ -47,8 +47,8 @@ def unsupported(spec: Spec) -> str:
     tall, wide = spec.block
     if not math.prod(spec.shape):
         return "the tensor is empty"
-    if tall not in (0, 1, 2, 4, 8, 16, 32, 64, 128) or wide not in (0, 16, 32, 64, 128, 256):
-        return "the Triton kernel takes blocks whose sides are powers of two, from 1×16 to 128×256"
+    if tall not in (0, 1, 2, 4, 8, 16, 32, 64, 128) or wide not in (0, 16, 32, 64, 128):
+        return "the Triton kernel takes blocks whose sides are powers of two, from 1×16 to 128×128"
     if tall and not wide and spec.columns > MAX_WHOLE_ROW:
         return f"the Triton kernel takes whole rows of at most {MAX_WHOLE_ROW} values"
     if max(spec.columns * _MAX_TILE_ROWS, math.prod(spec.scale_shape[-2:])) > _MAX_OFFSET:

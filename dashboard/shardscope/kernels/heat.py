@@ -1,0 +1,39 @@
+"""Reducing a matrix to a heat map that a page can carry."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, max_pool2d
+
+from shardscope.core.numbers import ceil_div
+from shardscope.kernels.records import HeatMap
+
+MOST_CELLS_A_SIDE = 512
+
+
+def cell_for(
+    shape: tuple[int, int], block: tuple[int, int], most: int = MOST_CELLS_A_SIDE
+) -> tuple[int, int]:
+    """The block itself, or as few whole blocks as keep the map within `most` cells a side."""
+    rows, columns = (
+        (side or size) * ceil_div(size, (side or size) * most)
+        for size, side in zip(shape, block, strict=True)
+    )
+    return rows, columns
+
+
+def mean_squares(matrix: Tensor, cell: tuple[int, int]) -> Tensor:
+    return avg_pool2d(matrix.float().square()[None], cell, ceil_mode=True)[0]
+
+
+def relative_error_map(
+    errors: Tensor, sizes: Tensor, cell: tuple[int, int], shape: tuple[int, int]
+) -> HeatMap:
+    """From the `mean_squares` of the difference and of the truth. A cell of zeros has no relative error."""
+    return HeatMap((errors / sizes).sqrt().cpu().numpy(), cell, shape)
+
+
+def scale_map(scales: Tensor, block: tuple[int, int], shape: tuple[int, int], errors: HeatMap) -> HeatMap:
+    """On the cells of `errors`, the largest scale of each; left blank where a cell holds only zeros."""
+    blocks = [cell // (side or cell) for cell, side in zip(errors.cell, block, strict=True)]
+    largest = max_pool2d(scales[None], blocks, ceil_mode=True)[0].cpu()
+    return HeatMap(largest.where(~torch.tensor(errors.values).isnan(), torch.nan).numpy(), errors.cell, shape)

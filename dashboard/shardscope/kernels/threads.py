@@ -1,0 +1,71 @@
+"""Sharing CPU work out by pieces instead of by operator.
+
+torch splits every operator over its threads and waits for all of them. Over thousands of small operators
+on a busy machine, that waiting takes twenty times as long as the work. Here each thread takes whole pieces.
+"""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+import torch
+
+Piece = TypeVar("Piece")
+
+_MOST_THREADS = 8
+"""Beyond this they wait for Python's lock."""
+_PIECES_A_THREAD = 8
+"""At least. Each thread has scratch of several pieces' size, and all of it must stay below the input's."""
+
+
+@contextmanager
+def unsplit_operators() -> Iterator[None]:
+    """For the calling thread only; `torch.set_num_threads` would also change other threads' default."""
+    limit, before = _openmp_limit(), torch.get_num_threads()
+    if limit is None:
+        yield
+        return
+    limit(1)
+    try:
+        yield
+    finally:
+        limit(before)
+
+
+def share_out(pieces: Sequence[Piece], work: Callable[[Iterator[Piece]], None], device: torch.device) -> None:
+    """Calls `work` on one thread or several, each with an iterator that hands out pieces not yet taken."""
+    waiting: SimpleQueue[Piece] = SimpleQueue()
+    for piece in pieces:
+        waiting.put(piece)
+
+    def untaken() -> Iterator[Piece]:
+        with suppress(Empty):
+            while True:
+                yield waiting.get_nowait()
+
+    def worker() -> None:
+        with unsplit_operators(), torch.inference_mode():
+            work(untaken())
+
+    threads = min(torch.get_num_threads(), _MOST_THREADS, len(pieces) // _PIECES_A_THREAD)
+    if threads < 2 or device.type != "cpu" or _openmp_limit() is None:
+        worker()
+        return
+    with ThreadPoolExecutor(threads - 1) as pool:
+        helpers = [pool.submit(worker) for _ in range(threads - 1)]
+        worker()
+        for helper in helpers:
+            helper.result()
+
+
+@cache
+def _openmp_limit() -> Callable[[int], None] | None:
+    """The setter of the OpenMP runtime that torch is linked to; None where it cannot be reached."""
+    try:
+        return ctypes.CDLL(torch._C.__file__).omp_set_num_threads
+    except (OSError, AttributeError):
+        return None
