@@ -109,6 +109,7 @@ def test_console_tables_inside_a_log():
         (VLLM | {"max_concurrency": 1.5}, "whole number"),
         (CONSOLE + CONSOLE[:150], "line 15 has no 'Output token throughput"),
         ('{"a":' * 100_000, "nested too deeply"),
+        ("metric,value,tp\noutput_throughput,5,4\n", "a column named"),
         ("a,b\n1,2\n", "a column named"),
     ],
     ids=lambda value: str(value)[:20],
@@ -122,6 +123,8 @@ def test_a_bad_file_is_named_with_its_cause(content, cause):
 def test_limits():
     assert "limit of 64 MiB" in refusal(b" " * (MAX_FILE_BYTES + 1))
     assert "limit of 200,000 rows" in refusal("tp,tok/s\n" + "1,1\n" * (MAX_ROWS + 1))
+    assert "limit of 200,000 rows" in refusal("tp,tok/s\n" + '"1",1\n' * (MAX_ROWS + 1))
+    assert "the limit is 200,000 rows" in refusal("tp,tok/s\n" + "\n" * 2**21)
 
 
 def test_one_bad_file_does_not_lose_the_others(tmp_path):

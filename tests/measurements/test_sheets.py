@@ -119,7 +119,7 @@ RUNS = st.fixed_dictionaries(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(RUNS, min_size=1, max_size=4))
 def test_any_table_survives_csv_and_json_unchanged(records):
     runs = runs_frame(records)

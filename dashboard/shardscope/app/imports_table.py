@@ -15,8 +15,8 @@ PAGE_ROWS = 10
 
 # column: (heading, width in pixels)
 COLUMNS = {
-    "model": ("Model", 150),
-    "gpu": ("GPU", 110),
+    "model": ("Model", 125),
+    "gpu": ("GPU", 95),
     "gpus": ("GPUs", 38),
     "engine": ("Engine", 52),
     "engine_version": ("Release", 52),
@@ -104,7 +104,7 @@ class RunsTable(Block):
 
 
 def _table(shown: pd.DataFrame, start: int) -> str:
-    heads = [("File", 120), ("Measured", 84), ("Match", 64), *COLUMNS.values(), ("", 20)]
+    heads = [("File", 100), ("Measured", 84), ("Match", 64), *COLUMNS.values(), ("", 20)]
     head = "".join(f'<th style="width: {width}px">{title}</th>' for title, width in heads)
     rows = []
     records = to_records(shown[[*COLUMNS, "match"]])

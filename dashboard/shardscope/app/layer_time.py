@@ -25,7 +25,7 @@ class LayerTime(Viewer):
         self._chart.plot.update(sizing_mode="stretch_both", min_height=150)
         self._legend = Block()
         self._pane = pn.pane.Bokeh(self._chart.plot, margin=0, sizing_mode="stretch_both")
-        title = Block(html=heading("Expert layer time", "published"))
+        title = Block(html=heading("Expert layer, µs", "published"))
         self._layout = pn.Column(title, self._pane, self._legend, sizing_mode="stretch_both", margin=0)
         self._redraw()
         selection.param.watch(self._redraw, ["plan", "dark"])

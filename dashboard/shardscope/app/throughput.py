@@ -30,7 +30,7 @@ class Throughput(Viewer):
         self._layout = pn.Column(
             serving.layout,
             self.imports.layout,
-            row(layer.layout, gemm.layout),
+            row(layer.layout, gemm.layout, wrap=True),
             card(self._padding),
             card(self._timings),
             sizing_mode="stretch_width",

@@ -20,7 +20,7 @@ _NEAREST = "nearest"
 
 def select(label: str, options: Any, value: Any, width: int) -> pmui.Select:
     return pmui.Select(
-        label=label, options=options, value=value, width=width, size="small", margin=(8, 0, 2, 0)
+        label=label, options=options, value=value, width=width, size="small", margin=(12, 0, 2, 0)
     )
 
 
@@ -44,6 +44,8 @@ class _TimingCard:
                 self._draw() if measured_gpu(plan.gpu) else f"No kernel was timed on the {plan.gpu.name}."
             )
             self._selectors.visible = self._pane.visible = not missing
+            # A card without a chart takes a line of its own, and leaves the other the whole width.
+            self.layout.styles = {**self.layout.styles, "flex": "1 1 100%" if missing else "1 1 440px"}
             if missing:
                 self._legend.html = hint(missing)
             self._title.html = heading(self._name(), "published")

@@ -34,8 +34,9 @@ def card(*children: Any, **params: Any) -> pn.Column:
     return pn.Column(*children, **{"sizing_mode": "stretch_width", "margin": 0, **params}, styles=styles)
 
 
-def row(*children: Any, **params: Any) -> pn.Row:
-    return pn.Row(*children, sizing_mode="stretch_width", margin=0, styles={"gap": "10px"}, **params)
+def row(*children: Any, wrap: bool = False) -> pn.Row:
+    styles = {"gap": "10px", "flex-wrap": "wrap" if wrap else "nowrap"}
+    return pn.Row(*children, sizing_mode="stretch_width", margin=0, styles=styles)
 
 
 def paint(layout: pn.Column, dark: bool) -> None:
@@ -71,7 +72,7 @@ def padding_html(share: PaddingShare | None, layout: str) -> str:
     caveat = hint(
         "The share of multiplications that are by zeros, over all ranks. It is not a share of time."
     )
-    return f"{title}<table>{rows}</table>{caveat}"
+    return f'{title}<table class="narrow">{rows}</table>{caveat}'
 
 
 def timings_html(rows: list[TimingRow], total: int) -> str:

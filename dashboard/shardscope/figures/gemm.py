@@ -1,11 +1,17 @@
 """Measured GEMM speed against shard size, under the GPU profile's peak."""
 
 import math
-from html import escape
 
-from shardscope.figures.layer_time import engine_colour
 from shardscope.figures.theme import palette
-from shardscope.figures.throughput_parts import Chart, Line, Mark, Word
+from shardscope.figures.throughput_parts import (
+    Chart,
+    Line,
+    Mark,
+    Word,
+    engine_colour,
+    picked_out,
+    timing_legend,
+)
 from shardscope.measurements.gemm_times import GemmPoint, GemmRates
 from shardscope.measurements.kernel_tables import DTYPE_LABELS, SOURCE
 from shardscope.measurements.overlay import bounded
@@ -23,10 +29,9 @@ def draw_gemm_rates(chart: Chart, rates: GemmRates, dark: bool) -> None:
 
     lines, marks, words = [], [], []
     if rates.shard:
-        x = math.log2(rates.shard)
-        side, dx = ("right", 9) if x > (low + high) / 2 else ("left", -9)
-        lines.append(Line([x, x], [0, top], colours.wash(colours.accent, 0.16), 22))
-        words.append(Word(x, top, f"this shard: {rates.shard:,}", colours.ink, side, dx, 8))
+        label = f"this shard: {rates.shard:,}"
+        band, caption = picked_out(math.log2(rates.shard), (low, high), (0, top), label, colours)
+        lines, words = [band], [caption]
     if peak := rates.peak_tflops:
         lines.append(Line([low, high], [peak, peak], colours.muted, 1, "dashed"))
         words.append(Word(low, peak, f"published peak, {bounded(peak)}", colours.muted, "left", 4, 10))
@@ -43,16 +48,10 @@ def draw_gemm_rates(chart: Chart, rates: GemmRates, dark: bool) -> None:
 
 
 def gemm_legend(rates: GemmRates, dark: bool) -> str:
-    engines = sorted({point.engine for point in rates.points}, reverse=True)
-    keys = "".join(
-        f'<span><b style="color: {engine_colour(engine, palette(dark))}">{escape(engine)}</b></span>'
-        for engine in engines
-    )
-    near = f" <b>Near: {escape('; '.join(rates.differs))}.</b>" if rates.differs else ""
-    launches = rates.dtype == "fp8_block" and any(engine.startswith("vLLM") for engine in engines)
-    caveat = " vLLM was timed without a CUDA graph, so its small sizes show launch overhead." * launches
-    conditions = f"{_conditions(rates)}.{near}{caveat} Published: {SOURCE}."
-    return f'<p class="keys">{keys}</p><p class="hint">{conditions}</p>'
+    engines = {point.engine for point in rates.points}
+    caveat = "vLLM was timed without a CUDA graph, so its small sizes show launch overhead."
+    caveat *= rates.dtype == "fp8_block"
+    return timing_legend(engines, [], _conditions(rates), rates.differs, caveat, palette(dark))
 
 
 def _conditions(rates: GemmRates) -> str:

@@ -13,6 +13,7 @@ from shardscope.measurements.series import VIEWS, Point, Series, View
 
 _MARKERS = ("circle", "square", "diamond", "hex")
 _DASHES = {EXACT: "solid", NEAR: "dashed", OTHER: "dotted"}
+_MAX_TICKS = 16
 _REPOSITORY = re.compile(r"https://github\.com/([^/]+/[^/]+)")
 
 
@@ -23,15 +24,19 @@ def draw_serving(chart: Chart, series: Sequence[Series], view_name: str, dark: b
     chart.axis(1, view.axis, 0, top)
     lines, marks = [], []
     words: list[Word] = []
-    strip = 0.0, 0.0
+    apart = [one for one in series if any(point.x is None for point in one.points)]
+    strip = 0.0, len(apart) + 1.0
     if view_name == "speed":
         end = max((point.x or 0 for point in points), default=0) * 1.1 or 1
         chart.axis(0, "Speed for one user, tok/s (1000 / time per token)", 0, end)
-    else:
+    elif any(point.x for point in points):
         strip = _concurrency_axis(chart, points)
-        if any(point.x is None for point in points) and any(point.x for point in points):
-            lines.append(Line([strip[0], strip[0]], [0, top], colours.muted, 1))
-    apart = [one for one in series if any(point.x is None for point in one.points)]
+        lines += [Line([strip[0], strip[0]], [0, top], colours.muted, 1)] * bool(apart)
+    else:
+        layouts = [one.first.layout.label if one.first.layout else "?" for one in apart[:_MAX_TICKS]]
+        ticks = {float(x): label.replace(" ", "\n") for x, label in enumerate(layouts, 1)}
+        title = "Layout. These runs state no concurrency limit"
+        chart.axis(0, title, *strip, ticks if len(apart) <= _MAX_TICKS else {})
     # The closest matches are drawn last, and so on top.
     for index, one in reversed(list(enumerate(series))):
         colour, marker, fill = _look(index, one, colours)
@@ -68,13 +73,15 @@ def serving_legend(series: Sequence[Series], view_name: str, dark: bool) -> str:
         failed = sum(bool(point.result.failed) for point in one.points)
         extras = [f'<span class="failed">✕ {failed} with failed requests</span>'] * bool(failed)
         extras += [f"{len(one.points):,} of {one.runs:,} runs drawn"] * (one.runs > len(one.points))
+        others = len({point.result.source for point in one.points}) - 1
+        source = _source(first) + f" and {others} more" * (others > 0 and first.kind == "imported")
         extras += ["may count input tokens"] * (first.metric == "unspecified_tok_s")
         entries.append(
             f'<li title="{escape(chr(10).join(first.details[1:]))}">'
             f"{key(colour, marker, fill=fill, dash=_DASHES[one.match])}<div>"
             f"<p><b>{escape(layout)}</b> {'<span class=here>on screen</span> ' * one.present}"
             f"{escape(figure + one.workload)}</p>"
-            f'<p class="hint">{" · ".join([escape(match), _source(first), *extras])}</p></div></li>'
+            f'<p class="hint">{" · ".join([escape(match), source, *extras])}</p></div></li>'
         )
     return f'<ul class="series">{"".join(entries)}</ul>'
 
@@ -82,12 +89,12 @@ def serving_legend(series: Sequence[Series], view_name: str, dark: bool) -> str:
 def _concurrency_axis(chart: Chart, points: Sequence[Point]) -> tuple[float, float]:
     """Powers of two, then a strip for the runs that state no concurrency. Returns the strip's edges."""
     powers = [math.log2(point.x) for point in points if point.x]
-    low, high = math.floor(min(powers, default=0)), math.ceil(max(powers, default=0))
+    low, high = math.floor(min(powers)), math.ceil(max(powers))
     low, high = (low - 1, high + 1) if high == low > 0 else (low, high)
     step = math.ceil((high - low + 1) / 12)
-    ticks = {float(power): f"{2**power:,}" for power in range(low, high + 1, step)} if powers else {}
+    ticks = {float(power): f"{2**power:,}" for power in range(low, high + 1, step)}
     margin = max(0.3, (high - low) * 0.05)
-    strip = (high + margin, high + margin) if powers else (-margin, -margin)
+    strip = high + margin, high + margin
     if len(powers) < len(points):
         strip = strip[0], strip[0] + max(1, (high - low) * 0.28)
         ticks[sum(strip) / 2] = "no limit stated"

@@ -1,12 +1,14 @@
 """What the plots of measurements share: the frame, marks with hover, guides, and keys for a legend."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 from typing import Any, NamedTuple
 
 from bokeh.models import ColumnDataSource, FixedTicker, HoverTool, NumeralTickFormatter, Range1d
 from bokeh.plotting import figure
 
-from shardscope.figures.theme import FONT, style
+from shardscope.figures.theme import FONT, Palette, palette, style
+from shardscope.measurements.kernel_tables import SOURCE
 
 # Bokeh escapes the fields, so names and notes stay text.
 _TOOLTIP = (
@@ -83,7 +85,10 @@ class Chart:
             "x", "y", marker="marker", size="size", line_color="colour", fill_color="fill", source=marks
         )
         drawn.glyph.line_width = 1.6
-        text = self.plot.text("x", "y", text_color="colour", text_align="align", source=words).glyph
+        text = self._text = self.plot.text(
+            "x", "y", text_color="colour", text_align="align", source=words
+        ).glyph
+        text.update(background_fill_alpha=0.75, padding=(0, 2), border_radius=3)
         text.update(x_offset="dx", y_offset="dy", text_baseline="middle", text_font_size="11px")
         text.text_font = {"value": FONT}
         self.plot.add_tools(HoverTool(renderers=[drawn], tooltips=_TOOLTIP, limit=2, visible=False))
@@ -98,6 +103,7 @@ class Chart:
         if dark != self._dark:
             self._dark = dark
             style(self.plot, dark)
+            self._text.background_fill_color = palette(dark).surface
         for (kind, source), rows in zip(self._sources.items(), (lines, marks, words), strict=True):
             source.data = _columns(kind, list(rows))
 
@@ -122,6 +128,38 @@ def key(colour: str, marker: str = "circle", *, fill: str | None = None, dash: s
         f'<svg class="key" viewBox="{box}" width="{28 if dash else 14}" height="14" stroke="{colour}" '
         f'stroke-width="1.5" fill="{fill or colour}">{line}{_SHAPES[marker]}</svg>'
     )
+
+
+def engine_colour(engine: str, colours: Palette) -> str:
+    return colours.series[0 if engine.startswith("vLLM") else 1]
+
+
+def picked_out(
+    x: float, across: tuple[float, float], up: tuple[float, float], label: str, colours: Palette
+) -> tuple[Line, Word]:
+    """A band at `x`, and its label, which runs towards the middle of the plot."""
+    align, dx = ("right", 11) if x > sum(across) / 2 else ("left", -11)
+    return Line([x, x], up, colours.wash(colours.accent, 0.16), 22), Word(
+        x, up[1], label, colours.ink, align, dx, 8
+    )
+
+
+def timing_legend(
+    engines: set[str],
+    keys: list[str],
+    conditions: str,
+    differs: tuple[str, ...],
+    caveat: str,
+    colours: Palette,
+    *,
+    source: bool = True,
+) -> str:
+    """HTML to stand under a plot of published kernel timings. Only `keys` are HTML already."""
+    named = [f'<b style="color: {engine_colour(e, colours)}">{e}</b>' for e in sorted(engines, reverse=True)]
+    near = f"<b>Near: {escape('; '.join(differs))}.</b>" if differs else ""
+    sentences = [f"{escape(conditions)}.", near, escape(caveat), f"Published: {SOURCE}." * source]
+    spans = "".join(f"<span>{text}</span>" for text in (*named, *keys))
+    return f'<p class="keys">{spans}</p><p class="hint">{" ".join(filter(None, sentences))}</p>'
 
 
 def _columns(kind: Any, rows: list[Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import shlex
 from shardscope.planning.plan import Plan
 
 _CONCURRENCIES = "1 8 32 128"
-_LENGTHS = "--dataset-name random --random-input-len 1024 --random-output-len 1024"
+_LENGTHS = "--random-input-len 1024 --random-output-len 1024"
 _LOAD = '--max-concurrency "$c" --num-prompts "$((c * 10))"'
 
 
@@ -21,8 +21,9 @@ def benchmark_command(plan: Plan) -> str:
         pairs = [f"{name}={value}" for name, value in setup.items()]
         lines = [
             f"vllm bench serve --model {model}",
+            "--dataset-name random --ignore-eos",
             _LENGTHS,
-            f"{_LOAD} --ignore-eos",
+            _LOAD,
             "--save-result --append-result --result-filename results.jsonl",
             f"--metadata {shlex.join(pairs[:2])}",
             shlex.join(pairs[2:]),
@@ -31,8 +32,9 @@ def benchmark_command(plan: Plan) -> str:
         module = "bench_serving" if release.version.startswith("0.") else "benchmark.server_traffic"
         lines = [
             f"python -m sglang.{module} --backend sglang --model {model}",
+            "--dataset-name random --random-range-ratio 1",
             _LENGTHS,
-            f"--random-range-ratio 1 {_LOAD}",
+            _LOAD,
             "--output-file results.jsonl",
         ]
     command = " \\\n    ".join(lines)

@@ -77,7 +77,9 @@ def edited(runs: pd.DataFrame, rows: list[int], name: str, value: object) -> pd.
     """A new frame with one condition of some rows changed."""
     runs = runs.copy()
     for column, cleaned in stated_setup({name: value}).items():
-        runs.loc[rows, column] = (cleaned or "") if RUN_FIELDS[column].type is str else cleaned or pd.NA
+        runs.loc[rows, column] = (
+            ("" if RUN_FIELDS[column].type is str else pd.NA) if cleaned is None else cleaned
+        )
     return runs
 
 

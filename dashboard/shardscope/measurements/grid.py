@@ -4,13 +4,13 @@ import csv
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 
 from shardscope.core.errors import ShardscopeError
-from shardscope.measurements.schema import check_row_count
+from shardscope.measurements.schema import MAX_ROWS, check_row_count
 
 MAX_COLUMNS = 1000
 MAX_TITLE_ROWS = 100
+_SPREADSHEET_ROWS = 2**20
 
 # A header of one column fits them all; the first then keeps a decimal comma inside its cell.
 _DELIMITERS = "\t;,|"
@@ -64,13 +64,23 @@ def _header_cells(line: str, delimiter: str) -> list[str]:
     return [] if len(cells) == 1 and any(other in cells[0] for other in _DELIMITERS) else cells
 
 
+def _refuse_early(body: str) -> None:
+    """Count lines before the slow work of splitting them. Empty ones count only past a whole spreadsheet."""
+    lines = body.count("\n")
+    if lines > _SPREADSHEET_ROWS:
+        raise ShardscopeError(f"it has {lines:,} lines; the limit is {MAX_ROWS:,} rows.")
+    if lines > MAX_ROWS and '"' not in body:
+        check_row_count(sum(bool(line.strip(_DELIMITERS + " ")) for line in body.split("\n")), "it")
+
+
 def _rows(body: str, delimiter: str, first: int) -> list[Row]:
+    _refuse_early(body)
     reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: list[Row] = []
     number = first - 1
     try:
         for number, cells in enumerate(reader, first):
-            if "".join(islice(cells, MAX_COLUMNS + 1)).strip() or len(cells) > MAX_COLUMNS:
+            if "".join(cells).strip():
                 rows.append((number, cells))
                 check_row_count(len(rows), "it")
     except csv.Error as error:

@@ -39,7 +39,9 @@ _MEANINGS = {
 def header_score(cells: list[str]) -> int:
     """How many columns are known; none unless one of them is a measurement."""
     fields = [field for field in map(field_named, cells) if field]
-    return len(fields) if set(fields) & set(METRICS) else 0
+    # In a table of one metric a row, a row of data names a measurement too.
+    data = set(fields) <= set(METRICS) and any(map(numerals.readings, cells))
+    return len(fields) if set(fields) & set(METRICS) and not data else 0
 
 
 def read_sheet(grid: Grid, decimal: str | None) -> tuple[pd.DataFrame, list[str]]:

@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from shardscope.measurements.reading import read_uploads
+from tests.measurements import samples
+
+NEMOTRON = "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"
+
+_DROP = """(target, files) => {
+    const dataTransfer = new DataTransfer()
+    for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name))
+    target.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, composed: true}))
+}"""
+
+
+def drop(page, files):
+    target = page.get_by_text("Drop or choose result files")
+    target.evaluate(_DROP, [[name, list(content)] for name, content in files.items()])
+
+
+def download(page, label):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=label).click()
+    return Path(started.value.path()).read_bytes()
+
+
+def test_published_figures_with_their_bounds_conditions_and_sources(visitor):
+    page = visitor.open(tab="throughput").page
+    expect(page.get_by_text("7 results for MiniMaxAI/MiniMax-M2.5")).to_contain_text("none with TP8")
+    expect(page.get_by_text("vllm bench serve")).to_be_visible()
+    bound = next(mark for mark in visitor.data("serving.marks") if mark["y"] == 2500)
+    page.mouse.move(*visitor.point("serving", bound["x"], bound["y"]))
+    expect(page.get_by_text("given as over 2,500")).to_contain_text("Published: published deployment report")
+
+    visitor.choose("GPU", "H100 SXM")
+    page.get_by_role("button", name="Time per token (15)").click()
+    expect(page.get_by_text("Near: release 0.18.0, not 0.16.0")).to_have_count(3)
+    assert len(visitor.data("serving.marks")) == 15
+
+
+def test_both_engines_layer_times_and_the_selectors(visitor):
+    page = visitor.open(tab="throughput", model=NEMOTRON, gpu="h100", tp=8, engine="vllm==0.35.0").page
+    titles = {mark["title"].split()[0] for mark in visitor.data("layer_time_full.marks")}
+    assert {"1,069", "1,958", "3,732", "2,381"} <= titles
+    visitor.choose("Tokens", "64")
+    expect(page.get_by_text("BF16, 64 tokens")).to_be_visible()
+    visitor.choose("Tokens (M)", "128")
+    expect(page.get_by_text("M = 128")).to_be_visible()
+
+
+def test_dropping_pasting_correcting_and_exporting_runs(visitor):
+    page = visitor.open(tab="throughput").page
+    sheet = "Title\r\nTP;Users;tok/s;Model\r\n8;64;2.512,5;<img src=x>\r\n".encode("utf-16")
+    drop(page, {"log.txt": samples.CONSOLE.encode(), "bad.json": b'{"a": ', "sheet.csv": sheet})
+    expect(page.get_by_role("alert")).to_contain_text("bad.json: this is not valid JSON")
+    expect(page.get_by_text("Imported 2 runs.")).to_contain_text("the controls were copied")
+    expect(page.get_by_role("cell", name="10 failed")).to_be_visible()
+    expect(page.get_by_label("model of run 2")).to_have_value("<img src=x>")
+
+    page.get_by_label("Or paste results").fill(json.dumps(samples.SGLANG))
+    page.get_by_role("button", name="Import pasted").click()
+    expect(page.get_by_label("tp of run 3")).to_have_value("4")
+    expect(page.get_by_label("Or paste results")).to_have_value("")
+
+    tp = page.get_by_label("tp of run 1")
+    expect(tp).to_have_value("8")
+    tp.fill("four")
+    tp.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Run 1: `tp` must be a whole number")
+    expect(tp).to_have_value("8")
+    tp.fill("4")
+    page.get_by_label("ep of run 1").fill("4")
+    page.keyboard.press("Enter")
+    expect(page.locator(".series").get_by_text("TP4 EP4")).to_be_visible()
+
+    page.get_by_role("button", name="Remove all").click()
+    expect(tp).to_have_count(0)
+    page.get_by_role("button", name="Undo").click()
+    expect(tp).to_have_value("4")
+
+    exported = download(page, "Export CSV")
+    runs = read_uploads({"runs.csv": exported}).runs
+    assert runs[["output_tok_s", "tp"]].values.tolist() == [[1200.5, 4], [2512.5, 8], [1800.25, 4]]
+    assert samples.SECRET.encode() not in exported
+    assert download(page, "CSV template").startswith(b"model,gpu,")
+
+
+def test_a_hundred_thousand_rows_can_be_paged_and_edited(visitor, tmp_path):
+    rows = "".join(f"{n % 500 + 1},{n % 977 + 100}\n" for n in range(100_000))
+    (tmp_path / "long.csv").write_text(f"concurrency,output_tok_s\n{rows}")
+    page = visitor.open(tab="throughput").page
+    page.get_by_text("Drop or choose result files").locator("input").set_input_files(tmp_path / "long.csv")
+    expect(page.get_by_text("of 100,000 runs drawn")).to_be_visible()
+    page.get_by_role("button", name="Next").click()
+    page.get_by_text("Edit all runs of a file at once").click()
+    page.get_by_label("tp of run 11").fill("2")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("tp of run 20")).to_have_value("2")
