@@ -71,6 +71,7 @@ class Visitor:
         self.context.set_default_timeout(TIMEOUT_S * 1000)
         self.context.route(_is_outside, self._refuse)
         self.page = self.context.new_page()
+        self.verdict = self.page.locator("section[aria-label=Verdict]")
         self.page.on("pageerror", lambda error: self.problems.append(f"page error: {error}"))
         self.page.on("console", self._read_console)
 
@@ -89,7 +90,8 @@ class Visitor:
     def follow(self, link):
         self.page.goto(link)
         self.page.wait_for_function("window.Bokeh?.documents?.[0]?.is_idle")
-        assert self.page.get_by_role("tablist").count(), "The page is empty: see the server's log."
+        assert self.page.evaluate("Bokeh.documents[0].roots().length"), "The page is empty: see the log."
+        self.page.get_by_role("tablist").first.wait_for()
         self.page.wait_for_function(_FITTED)
         self.settle()
         return self
@@ -118,6 +120,10 @@ class Visitor:
         """The rows of the ColumnDataSource that has this `name`."""
         columns = self.page.evaluate(_COLUMNS, name)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def wait_for_words(self, name, *texts):
+        """Until the picture that has this `name` shows each of `texts`."""
+        self.page.wait_for_function(_SHOWS, arg=[name, texts])
 
     def point(self, name, x, y):
         """Where in the window the plot that has this `name` draws the point (x, y)."""
@@ -148,6 +154,10 @@ _COLUMNS = """name => {
     const {data} = Bokeh.documents[0].get_model_by_name(name)
     const entries = data instanceof Map ? [...data] : Object.entries(data)
     return Object.fromEntries(entries.map(([key, column]) => [key, Array.from(column)]))
+}"""
+_SHOWS = """([name, texts]) => {
+    const words = Bokeh.documents[0].get_model_by_name(`${name}.words`).get_column("text").join(" ")
+    return texts.every(text => words.includes(text))
 }"""
 _POINT = """([name, x, y]) => {
     const view = Bokeh.index.find_one(Bokeh.documents[0].get_model_by_name(name))

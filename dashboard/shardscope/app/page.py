@@ -61,7 +61,12 @@ def _theme(dark: bool) -> dict[str, Any]:
         },
         "typography": {"fontSize": 12, "button": {"textTransform": "none"}},
         "shape": {"borderRadius": 6},
-        "components": {"MuiPaper": {"styleOverrides": {"root": {"backgroundImage": "none"}}}},
+        "components": {
+            "MuiPaper": {"styleOverrides": {"root": {"backgroundImage": "none"}}},
+            # Animations would compete with the repaint that the click has just asked for.
+            "MuiMenu": {"defaultProps": {"transitionDuration": 0}},
+            "MuiButtonBase": {"defaultProps": {"disableRipple": True}},
+        },
     }
 
 

@@ -76,14 +76,13 @@ class Canvas:
 
     def _add_glyphs(self) -> None:
         sides: dict[str, Any] = {side: side for side in Area._fields}
-        self._boxes = Quad(**sides, fill_color="fill", line_color="outline", hatch_pattern="hatch")
-        self._boxes.update(hatch_scale=7, hatch_alpha=0.75, border_radius=2)
+        boxes = Quad(**sides, fill_color="fill", line_color="outline", border_radius=2)
         lines = MultiLine(xs="xs", ys="ys", line_color="colour", line_width="width", line_alpha="alpha")
         lines.update(line_dash={"field": "dash"})
         words = Text(x="x", y="y", text="text", text_color="colour", text_font_size="size")
         words.update(text_font=value(FONT), text_font_style="style", text_align="align")
         words.update(text_baseline="middle")
-        for kind, glyph in (("boxes", self._boxes), ("lines", lines), ("words", words)):
+        for kind, glyph in (("boxes", boxes), ("lines", lines), ("words", words)):
             self.plot.add_glyph(self._sources[kind], glyph)
         tips = self.plot.add_glyph(self._sources["tips"], Quad(**sides, fill_color=None, line_color=None))
         cell = CustomJSHover(args={"source": self._sources["tips"]}, code=_CELL)
@@ -95,7 +94,6 @@ class Canvas:
         self.scene = scene
         surface = scene.colours.surface
         self.plot.update(height=scene.height, background_fill_color=surface, border_fill_color=surface)
-        self._boxes.hatch_color = scene.colours.muted
         self._x.update(start=0, end=scene.width, reset_start=0, reset_end=scene.width)
         self._y.update(start=scene.height, end=0, reset_start=scene.height, reset_end=0)
         for kind, data in _tables(scene).items():
@@ -109,7 +107,6 @@ def _tables(scene: Scene) -> dict[str, dict[str, Any]]:
             **_sides([box.area for box in boxes]),
             "fill": _colours(box.fill for box in boxes),
             "outline": _colours(box.outline for box in boxes),
-            "hatch": ["/" if box.hatched else " " for box in boxes],
             "role": [box.role for box in boxes],
         },
         "lines": {

@@ -184,7 +184,13 @@ def _draw_column(scene: Scene, area: Area, plan: Plan, rows: Sequence[_Row], sel
         scene.box(overall, colours.surface, refused, role=role)
         wordings = ["too big", "big"]
         scene.write(
-            *overall.centre, wordings, room=overall.width, size=10, colour=refused, bold=True, align="center"
+            *overall.centre,
+            wordings,
+            room=overall.width - 2,
+            size=10,
+            colour=refused,
+            bold=True,
+            align="center",
         )
     else:
         _draw_status(scene, overall, plan.status, role, solid=True)
@@ -204,8 +210,15 @@ def _draw_memory(scene: Scene, area: Area, plan: Plan) -> None:
     colour = scene.colours.ink
     if not plan.fits:
         colour = scene.colours.status[Status.REFUSED]
-        wordings = [f"{size:.0f} ✕", f"{size:.0f}✕", "✕"]
-    scene.write(*area.centre, wordings, room=area.width + 2, size=11, colour=colour, align="center")
+        wordings = [f"{size:.0f} ✕", f"{size:.0f}", "✕"]
+    scene.write(
+        *area.centre,
+        wordings,
+        room=area.width + 1,
+        size=11 if area.width > 30 else 10,
+        colour=colour,
+        align="center",
+    )
     room = f"{plan.memory_fraction:.0%} of {gib(plan.gpu.memory_bytes)}"
     text = f"Computed: {gib(plan.weight_bytes)} of weights, scales and padding on GPU 0, against {room}."
     title = f"{plan.layout.label} {'fits' if plan.fits else 'does not fit'}"

@@ -9,7 +9,7 @@ from shardscope.figures.canvas import Canvas
 from shardscope.figures.matrix_panels import draw_weight
 from shardscope.figures.matrix_ruler import draw_ruler
 from shardscope.figures.matrix_story import tell
-from shardscope.figures.scene import Pen, Scene
+from shardscope.figures.scene import Pen, Scene, text_width
 from shardscope.figures.theme import palette
 from shardscope.model.weights import Parallel
 from shardscope.planning.plan import Plan, WeightPlan
@@ -42,20 +42,22 @@ def matrix_scene(plan: Plan, weight: str | None, *, width: int, height: int, dar
         scene.write(*area.centre, message, size=14, colour=colours.muted, align="center")
         return scene
 
-    partner = plan.partner(placed.weight.name)
-    told, story = tell(placed, partner)
     wide = width >= WIDTH_FOR_TWO
-    heading = area._replace(right=area.right - TOOLBAR_WIDTH, bottom=area.top + (42 if wide else 54))
-    top = scene.paragraph(heading, story.headline, size=17 if wide else 14, bold=True)
-    top = scene.paragraph(
-        area._replace(top=top + 2, bottom=top + 36), story.explanation, colour=colours.muted
-    )
+    partner = plan.partner(placed.weight.name) if wide else None
+    told, story = tell(placed, partner)
+    explanation = story.explanation
+    if told.status.loads and plan.status in (Status.REFUSED, Status.UNSAFE):
+        explanation = f"This weight is not why the launch is {plan.status}. {explanation}"
+    heading = area._replace(right=area.right - TOOLBAR_WIDTH, bottom=area.top + (38 if wide else 54))
+    size = next((size for size in (17, 15) if text_width(story.headline, size, True) <= heading.width), 14)
+    top = scene.paragraph(heading, story.headline, size=size, bold=True)
+    top = scene.paragraph(area._replace(top=top + 2, bottom=top + 36), explanation, colour=colours.muted)
     ruler = area._replace(top=top + 4, bottom=top + 18 + {1: 36, 2: 74, 3: 96}[len(story.lanes)])
     draw_ruler(scene, ruler, story, _alarm(scene, told))
 
     below = area._replace(top=ruler.bottom + 22)
     scene.line(area.left, below.top - 10, area.right, below.top - 10, Pen(colours.line))
-    shown = [placed, partner] if partner and wide else [told]
+    shown = [placed, partner] if partner else [placed]
     shown.sort(key=lambda each: each.weight.parallel is Parallel.ROW)
     for each, panel in zip(shown, below.columns([1.1, 1][: len(shown)], gap=28), strict=True):
         draw_weight(scene, panel, each, _alarm(scene, each))
@@ -63,5 +65,5 @@ def matrix_scene(plan: Plan, weight: str | None, *, width: int, height: int, dar
 
 
 def _alarm(scene: Scene, placed: WeightPlan) -> str:
-    """A cut that the engine copes with is amber; any other is red."""
-    return scene.colours.status[Status.PADDED if placed.status.loads else Status.REFUSED]
+    """A cut that the engine copes with has the colour of refining; any other is red."""
+    return scene.colours.status[Status.REFINED if placed.status.loads else Status.REFUSED]

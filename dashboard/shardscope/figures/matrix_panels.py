@@ -1,7 +1,7 @@
 """One weight twice: on the left as the checkpoint stores it, on the right as the GPUs hold it."""
 
 from dataclasses import dataclass
-from math import ceil, sqrt
+from math import ceil
 
 from shardscope.core.formats import WHOLE, Block
 from shardscope.core.numbers import round_up
@@ -31,7 +31,7 @@ def draw_weight(scene: Scene, area: Area, placed: WeightPlan, alarm: str) -> Non
     before = 8 + max(
         text_width(text, 11, True) for part in weight.parts for text in (part.name, str(part.rows))
     )
-    before, after = min(before, 70), 88 if by_rows else 0
+    before, after = min(before, 70), (230 if area.width > 700 else 88) if by_rows else 0
     side = min(WIDEST_MATRIX, (area.width - before - after - 30) / 2)
     left = area.left + before + (area.width - before - after - 30 - 2 * side) / 2
     stored = Area(left, area.top + 38, left + side, area.bottom - (0 if by_rows else 15))
@@ -41,7 +41,7 @@ def draw_weight(scene: Scene, area: Area, placed: WeightPlan, alarm: str) -> Non
     painter = _Painter(scene, weight, alarm)
     shape = f"{weight.rows} × {weight.columns}"
     painter.caption(stored, [f"In the checkpoint: {shape}", f"Stored: {shape}", shape], room=side + 24)
-    painter.checkpoint(stored, split, before - 6)
+    painter.checkpoint(stored, placed, before - 6)
     if split is None:
         scene.frame(held, Pen(colours.muted, dashed=True))
         wordings = ["No split exists, so no GPU holds any of it", "No split exists"]
@@ -58,7 +58,7 @@ def draw_weight(scene: Scene, area: Area, placed: WeightPlan, alarm: str) -> Non
     if split.axis is None:
         painter.whole_matrices(held, split)
     elif by_rows:
-        painter.row_shards(held, split)
+        painter.row_shards(held, split, after)
     else:
         painter.column_shards(held, split)
 
@@ -91,9 +91,10 @@ class _Painter:
             area.left, area.top - 10, wordings, room=room, size=11, colour=self.scene.colours.muted
         )
 
-    def checkpoint(self, area: Area, split: Split | None, label_room: float) -> None:
-        scene, weight = self.scene, self.weight
-        strips = area.rows([part.rows for part in weight.parts], gap=4, least=13)
+    def checkpoint(self, area: Area, placed: WeightPlan, label_room: float) -> None:
+        scene, weight, split = self.scene, self.weight, placed.split
+        undivided = set() if split else {finding.size for finding in placed.findings}
+        strips = area.rows([part.rows for part in weight.parts], gap=4, least=26)
         for index, (part, strip) in enumerate(zip(weight.parts, strips, strict=True)):
             x, y = strip.left - 6, strip.centre[1]
             both = strip.height >= 26
@@ -104,7 +105,9 @@ class _Painter:
                 self._slices(strip, split, index)
             else:
                 rows, columns = Span(0, part.rows, part.rows), Span(0, weight.columns, weight.columns)
-                self._piece(strip, part.name, rows, columns, weight.format.block, scene.colours.neutral, "")
+                at_fault = undivided & {part.heads, part.rows}
+                fill = scene.colours.wash(self.alarm, 0.3) if at_fault else scene.colours.neutral
+                self._piece(strip, part.name, rows, columns, weight.format.block, fill, "")
             scene.frame(strip, Pen(scene.colours.muted))
 
     def _slices(self, strip: Area, split: Split, index: int) -> None:
@@ -118,41 +121,42 @@ class _Painter:
             span = rows if by_rows else columns
             area = _band(strip, span.start / cut.total, span.stop / cut.total, by_rows)
             self._shard_piece(area, split, index, range(rank, rank + cut.copies), rows, columns, loaded=False)
-            if rank and min(area.width, area.height) >= FINEST_GRID:
+            if rank and (thickness := min(area.width, area.height)) >= 2 * FINEST_GRID:
                 ends = area._replace(bottom=area.top) if by_rows else area._replace(right=area.left)
-                self.scene.line(*ends, Pen(self.scene.colours.ink, 1.5))
+                self.scene.line(*ends, Pen(self.scene.colours.ink, 1.5 if thickness > 10 else 0.6))
 
-    def row_shards(self, area: Area, split: Split) -> None:
+    def row_shards(self, area: Area, split: Split, label_room: float) -> None:
         scene = self.scene
         shards = _some(split, int(area.height // 14))
         gap = min(7, area.height / len(shards) / 4)
         for shard, box in zip(shards, area.rows([1] * len(shards), gap), strict=True):
             self._shard(box, split, shard)
             x, y = box.right + 6, box.centre[1]
-            name = scene.write(x, y, self._name(shard, shards), size=11, bold=True)
+            name = scene.write(x, y, self._names(shard, shards), size=11, bold=True)
             if len({span.size for span in shard.rows}) == 1:
                 span = shard.rows[-1]
                 wordings = [f"{len(shard.rows)} × {span.size}"] * (len(shard.rows) > 1 and not span.padding)
                 wordings.append(_amount(span))
-                scene.write(x + name + 4, y, wordings, room=92 - name, size=10, colour=scene.colours.muted)
+            else:
+                parts = zip(self.weight.parts, shard.rows, strict=True)
+                wordings = [", ".join(f"{part.name} {_amount(span)}" for part, span in parts)]
+            room = label_room - name - 2
+            scene.write(x + name + 4, y, wordings, room=room, size=10, colour=scene.colours.muted)
 
     def column_shards(self, area: Area, split: Split) -> None:
-        shards = _some(split, int(area.width // 20))
+        shards = _some(split, int(area.width // (19 if split.tp_size <= 10 else 26)))
         gap = min(7, area.width / len(shards) / 4)
         for shard, box in zip(shards, area.columns([1] * len(shards), gap), strict=True):
             self._shard(box, split, shard)
-            name = self._name(shard, shards)
-            wordings = [f"{name}: {_amount(shard.columns)}", name, name.replace("GPU ", "")]
+            names = self._names(shard, shards)
+            wordings = [f"{names[0]}: {_amount(shard.columns)}", *names]
             x, y = box.centre[0], box.bottom + 9
             self.scene.write(x, y, wordings, room=box.width + gap - 2, size=11, bold=True, align="center")
 
     def whole_matrices(self, area: Area, split: Split) -> None:
         scene = self.scene
         shards = _some(split, 8)
-        across = (
-            len(shards) if len(shards) < 3 else ceil(sqrt(len(shards) * 2 * area.width / area.height / 1.5))
-        )
-        across = min(across, len(shards), 4)
+        across = len(shards) if len(shards) < 4 else ceil(len(shards) / 2)
         lines = area.inset(bottom=-15).rows([1] * ceil(len(shards) / across), gap=4)
         cells = [cell for line in lines for cell in line.columns([1] * across, gap=8)]
         for shard, cell in zip(shards, cells, strict=False):
@@ -166,11 +170,11 @@ class _Painter:
             self._shard(box, split, shard)
             x, room = cell.centre[0], cell.width + 6
             scene.write(
-                x, box.bottom + 9, [self._name(shard, shards)], room=room, size=11, bold=True, align="center"
+                x, box.bottom + 9, self._names(shard, shards), room=room, size=11, bold=True, align="center"
             )
             if dealt and shard.experts:
                 experts = _range("expert", shard.experts.start, shard.experts.stop)
-                wordings = [experts, experts.split()[1]]
+                wordings = [experts if cell.width > 84 else experts.split()[1]]
                 scene.write(
                     x,
                     box.bottom + 21,
@@ -182,8 +186,9 @@ class _Painter:
                 )
 
     @staticmethod
-    def _name(shard: Shard, shown: list[Shard]) -> str:
-        return "…" * (shard.rank >= len(shown)) + f"GPU {shard.rank}"
+    def _names(shard: Shard, shown: list[Shard]) -> list[str]:
+        skipped = "…" * (shard.rank >= len(shown))
+        return [f"{skipped}GPU {shard.rank}", f"{skipped}{shard.rank}", str(shard.rank)]
 
     def _shard(self, area: Area, split: Split, shard: Shard) -> None:
         strips = area.rows([span.allocated for span in shard.rows], least=3)
@@ -204,7 +209,12 @@ class _Painter:
             experts = split.shard(ranks[0]).experts
             owner += f", for {_range('expert', experts.start, experts.stop)}"
         if rows.padding or columns.padding:
-            scene.box(area, None, hatched=True, role="padding")
+            scene.padding(area, "padding")
+            filled = rows.size / rows.allocated
+            if rows.padding:
+                scene.hatch(_band(area, filled, 1, True))
+            if columns.padding:
+                scene.hatch(_band(_band(area, 0, filled, True), columns.size / columns.allocated, 1, False))
             sizes = (("rows", rows), ("columns", columns))
             zeros = " and ".join(f"{span.padding} {noun}" for noun, span in sizes if span.padding)
             scene.tips.append(Tip(area, f"{name}: padding", f"{zeros} of zeros\n{owner}"))
@@ -252,7 +262,8 @@ def _band(area: Area, start: float, stop: float, of_rows: bool) -> Area:
 
 def _thickened(band: Area, within: Area, least: float = 3) -> Area:
     """A sliver grown until it can be seen."""
-    wider, taller = max(0, least - band.width), max(0, least - band.height)
+    wider = max(0, min(least, within.width / 6) - band.width)
+    taller = max(0, min(least, within.height / 6) - band.height)
     left, top, right, bottom = band.inset(-wider, -taller, -wider, -taller)
     return Area(
         max(left, within.left), max(top, within.top), min(right, within.right), min(bottom, within.bottom)

@@ -1,5 +1,6 @@
 """The ruler above the matrices: the checkpoint's blocks and the GPUs' shares, one under the other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import ceil
@@ -9,9 +10,10 @@ from shardscope.figures.matrix_story import Share, Shares, Story, Units, gpus, n
 from shardscope.figures.scene import Area, Pen, Scene, Tip
 
 TITLE_WIDTH = 124
-LEGIBLE_UNIT = 34
+LEGIBLE_UNIT = 29
 """Pixels that a cut unit needs; with less, the ruler zooms to the first cut."""
-VISIBLE_UNIT = 3
+ZOOMED_UNIT = 42
+VISIBLE_UNIT = 2.5
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,10 @@ def _length(lane: Units | Shares) -> float:
 
 def _zoomed(scale: _Scale, story: Story) -> _Scale:
     units = story.lanes[0]
-    shown = max(3, int(scale.area.width // LEGIBLE_UNIT))
-    if not isinstance(units, Units) or not units.cut or scale.stop <= shown * units.side:
+    legible = scale.area.width / LEGIBLE_UNIT
+    if not isinstance(units, Units) or not units.cut or scale.stop <= legible * units.side:
         return scale
+    shown = max(3, int(scale.area.width // ZOOMED_UNIT))
     first = max(0, min(units.cut[0] - shown // 2, ceil(scale.stop / units.side) - shown))
     return _Scale(scale.area, first * units.side, (first + shown) * units.side)
 
@@ -68,9 +71,7 @@ def _zoomed(scale: _Scale, story: Story) -> _Scale:
 def _draw_units(scene: Scene, scale: _Scale, row: Area, lane: Units, story: Story, alarm: str) -> None:
     colours = scene.colours
     if scale.area.width * lane.side / (scale.stop - scale.start) < VISIBLE_UNIT:
-        area = scale.over(0, lane.total, row)
-        scene.box(area, colours.neutral)
-        scene.write(*area.centre, [lane.note], room=area.width, colour=colours.muted, align="center")
+        scene.box(scale.over(0, lane.total, row), colours.neutral)
         return
     for index in range(int(scale.start // lane.side), ceil_div(int(min(scale.stop, lane.total)), lane.side)):
         start, stop = index * lane.side, min((index + 1) * lane.side, lane.total)
@@ -80,28 +81,34 @@ def _draw_units(scene: Scene, scale: _Scale, row: Area, lane: Units, story: Stor
         extent = f"{story.measure} {start}–{stop - 1}" if lane.side > 1 else ""
         if index not in lane.cut:
             scene.box(area, colours.neutral, role="unit")
-            wordings = (
-                [f"{lane.label} {index}", str(index)] if lane.side == 1 else [lane.label or str(stop - start)]
+            wordings: Sequence[str] = (
+                [f"{lane.noun} {index}", str(index)] if lane.side == 1 else [str(stop - start)]
             )
-            scene.write(*area.centre, wordings, room=area.width - 4, colour=colours.muted, align="center")
+            # A label must not lie across an edge.
+            free = scale.over(start, next((edge for edge in story.edges if start < edge < stop), stop), row)
+            wordings = lane.labels[index : index + 1] or wordings
+            scene.write(*free.centre, wordings, room=free.width - 6, colour=colours.muted, align="center")
             scene.tips.append(Tip(area, title, extent))
             continue
         scene.box(area, alarm, role="cut unit")
         bounds = [start, *(edge for edge in story.edges if start < edge < stop), stop]
         for left, right in pairwise(bounds):
             piece = scale.over(left, right, row)
-            wordings = [number(right - left)]
+            wordings = lane.labels[index : index + 1] or [number(right - left)]
             scene.write(
                 *piece.centre,
                 wordings,
-                room=piece.width - 4,
+                room=piece.width - 1,
+                size=12 if piece.width > 20 else 10,
                 colour=colours.surface,
                 bold=True,
                 align="center",
             )
         sizes = " + ".join(number(right - left) for left, right in pairwise(bounds))
         fate = f"cut into {sizes}, for different GPUs" if len(bounds) > 2 else f"only {sizes} of {lane.side}"
-        scene.tips.append(Tip(area, title, f"{extent}\n{fate}".strip()))
+        scene.tips.append(
+            Tip(area, title, f"{extent}\n{lane.labels[index] if lane.labels else fate}".strip())
+        )
         if len(bounds) > 2 and lane is story.lanes[0]:
             wordings = [f"✂ {lane.noun} cut", "✂ cut", "✂"]
             x, y = area.centre[0], scale.area.top - 10
@@ -124,11 +131,14 @@ def _draw_share(scene: Scene, scale: _Scale, row: Area, share: Share, measure: s
         scene.write(*held.centre, wordings, room=held.width - 6, align="center")
     if share.padding:
         zeros = whole._replace(left=max(held.right, whole.left))
-        scene.box(zeros, None, colours.line, hatched=True, role="share padding")
+        scene.padding(zeros, "share padding")
         wordings = [] if share.size else [f"{who}: only zeros", f"{who}: zeros", who, short]
-        if width := scene.write(*zeros.centre, wordings, room=zeros.width - 10, align="center"):
-            x, y = zeros.centre
-            scene.box(Area(x - width / 2 - 3, y - 8, x + width / 2 + 3, y + 8), colours.surface)
+        width = scene.write(*zeros.centre, wordings, room=zeros.width - 20, align="center")
+        beside_words = (zeros.width + width + 8) / 2
+        for stripes in (
+            (zeros.inset(right=beside_words), zeros.inset(left=beside_words)) if width else (zeros,)
+        ):
+            scene.hatch(stripes)
     scene.tips.append(
         Tip(whole, who, f"{size} {measure}" + f" and {share.padding} of zeros" * bool(share.padding))
     )

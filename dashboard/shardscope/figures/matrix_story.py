@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from shardscope.core.findings import Finding
 from shardscope.core.formats import WHOLE, Format
-from shardscope.core.numbers import ceil_div, listed
+from shardscope.core.numbers import ceil_div, listed, round_up
 from shardscope.model.weights import Parallel, Part, Weight
 from shardscope.planning.plan import WeightPlan
 from shardscope.sharding.geometry import Cut, Split
+
+ASSUMES_A_GATE = "V-MAR-5"
+"""The one rule that is about the number of parts, not about a width."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,8 @@ class Units:
     total: int
     side: int
     cut: tuple[int, ...] = ()
-    label: str = ""
-    """Written in each unit in place of its size."""
+    labels: tuple[str, ...] = ()
+    """One for each unit, in place of its size."""
 
 
 class Share(NamedTuple):
@@ -53,15 +56,19 @@ class Story:
 
 
 def tell(placed: WeightPlan, partner: WeightPlan | None = None) -> tuple[WeightPlan, Story]:
-    """The story of `placed`, or of its partner if only that one has cut blocks; and whose it is."""
-    if partner and placed.split and _cut_part(placed.split) is None and _cut_part(partner.split) is not None:
-        placed = partner
+    """The story of `placed`, or of its partner if the split matters only to that one; and whose it is."""
+    if partner and placed.split and not _is_cut(placed.split):
+        # Groups run along rows, so slicing between rows says nothing about them.
+        groups = placed.split.axis == "rows" and placed.weight.format.block == (1, placed.weight.format.group)
+        if _is_cut(partner.split) or (groups and placed.status.loads):
+            placed = partner
     split = placed.split
     wall = next((f for f in placed.findings if not f.status.loads and _leaves_a_rest(f)), None)
     if split is None:
         return placed, _no_split(placed.weight, wall)
-    if wall and _cut_part(split) is None and not split.padded:
-        return placed, _misfit(wall)
+    if wall and not _is_cut(split) and not split.padded:
+        tell_wall = _missing_gate if wall.rule == ASSUMES_A_GATE else _misfit
+        return placed, tell_wall(wall, "columns" if placed.weight.parallel is Parallel.ROW else "rows")
     if split.axis is None and split.ep_size > 1:
         return placed, _whole_experts(split)
     return placed, _sliced(placed, split)
@@ -86,10 +93,8 @@ def _leaves_a_rest(finding: Finding) -> bool:
     return bool(finding.size and finding.multiple and finding.size % finding.multiple)
 
 
-def _cut_part(split: Split | None) -> int | None:
-    return (
-        next((index for index in range(len(split.rows)) if split.cut_blocks(index)), None) if split else None
-    )
+def _is_cut(split: Split | None) -> bool:
+    return split is not None and any(split.cut_blocks(index) for index in range(len(split.rows)))
 
 
 def _about_scales(fmt: Format) -> str:
@@ -126,23 +131,37 @@ def _no_split(weight: Weight, wall: Finding | None) -> Story:
         "Tensor parallelism gives every GPU an equal slice of each matrix, and here no equal slices exist.",
         things,
         (
-            Units("Checkpoint", f"{count} {things}", noun, count, 1, cut, label=noun),
+            Units("Checkpoint", f"{count} {things}", noun, count, 1, cut),
             Shares("Equal shares", f"{number(count / ranks)} each", shares),
         ),
         edges,
     )
 
 
-def _misfit(wall: Finding) -> Story:
+def _missing_gate(wall: Finding, measure: str) -> Story:
+    size = wall.size or 0
+    labels = (f"gate: {size} {measure}", f"up: {size} {measure} that are not there")
+    return Story(
+        f"Padding {size} {measure} to {round_up(size, wall.multiple or 1)} crashes: it expects two parts and finds one",
+        f"{wall.message}.",
+        measure,
+        (
+            Units("Padding expects", f"2 × {size} {measure}", "part", 2 * size, size, (1,), labels),
+            Shares("A GPU has", f"{size} {measure}", (Share(0, size, 0, range(1)),)),
+        ),
+    )
+
+
+def _misfit(wall: Finding, measure: str) -> Story:
     size, multiple = wall.size or 0, wall.multiple or 1
     whole, rest = divmod(size, multiple)
     return Story(
         f"{size} is not a multiple of {multiple}: {whole} × {multiple} leaves {rest} over",
         f"{wall.message}.",
-        "values",
+        measure,
         (
             Units("Needed", f"multiples of {multiple}", "step", size, multiple, (whole,)),
-            Shares("A GPU has", str(size), (Share(0, size, 0, range(1)),)),
+            Shares("A GPU has", f"{size} {measure}", (Share(0, size, 0, range(1)),)),
         ),
     )
 
@@ -176,8 +195,8 @@ def _sliced(placed: WeightPlan, split: Split) -> Story:
     recut = cut.step * pieces > cut.total
 
     lanes: list[Units | Shares] = [stored]
-    if not recut:
-        title = f"Split over {split.tp_size} GPUs" if pieces > 1 else "On each GPU"
+    if not recut or cut.allocated > cut.step:
+        title = "Cut anew" if recut else f"Split over {split.tp_size} GPUs" if pieces > 1 else "On each GPU"
         lanes.append(Shares(title, f"{cut.step} {measure} each", _shares(cut, pieces, loaded=False)))
     loaded_side = split.block[by_columns] if split.block else 0
     if split.refined and loaded_side not in (WHOLE, stored.side):
@@ -185,11 +204,11 @@ def _sliced(placed: WeightPlan, split: Split) -> Story:
         still_cut = split.cut_blocks(index, loaded=True)
         lanes.append(Units("Refined scales", note, "block", cut.total, loaded_side, still_cut))
     elif recut or cut.allocated > cut.step:
-        title = "Cut anew" if recut else "After padding"
+        title = "After padding" if cut.allocated > cut.step else "Cut anew"
         lanes.append(Shares(title, f"{cut.allocated} {measure} each", _shares(cut, pieces, loaded=True)))
 
-    named = f"{part.name} " if len({p.rows for p in weight.parts}) > 1 and not by_columns else ""
-    headline = _headline(f"{cut.total} {named}{measure}", cut, pieces, stored, lanes[-1], part)
+    named = f" of {part.name}" if len({p.rows for p in weight.parts}) > 1 and not by_columns else ""
+    headline = _headline(f"{cut.total} {measure}{named}", cut, pieces, stored, lanes[-1], part)
     explanation = _about_scales(weight.format)
     if split.padded and not stored.cut:
         explanation = "Padding is zeros added to reach a size that the kernel accepts. It changes no result."
@@ -222,9 +241,8 @@ def _units(fmt: Format, part: Part, measure: str, cut: tuple[int, ...]) -> Units
     if part.heads:
         noun, width = part.unit.removesuffix("s"), max(1, part.rows // part.heads)
         return Units("Checkpoint", f"{_count(part.heads, noun)} of {width}", noun, part.rows, width)
-    label = "each row has its own scales" if side else "one scale along all of it"
-    label = label if fmt.block else fmt.label
-    return Units("Checkpoint", f"{part.rows} {measure}", "matrix", part.rows, part.rows, label=label)
+    label = ("scales for each row" if side else "one scale") if fmt.block else fmt.label
+    return Units("Checkpoint", f"{part.rows} {measure}", "matrix", part.rows, part.rows, labels=(label,))
 
 
 def _shares(cut: Cut, pieces: int, *, loaded: bool) -> tuple[Share, ...]:
@@ -260,5 +278,5 @@ def _headline(width: str, cut: Cut, pieces: int, stored: Units, last: Units | Sh
     if cut.copies > 1:
         return f"{part.heads} {part.unit} for {pieces * cut.copies} GPUs: each is copied to {cut.copies} GPUs"
     if stored.noun == "matrix":
-        return f"{division}: no scale is cut" if "scale" in stored.label else division
+        return f"{division}: an even split"
     return f"{division}, exactly {in_units} of {stored.side}: no {stored.noun} is cut"

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from shardscope.core.findings import Status
+from shardscope.core.numbers import round_up
 from shardscope.figures.theme import Palette
+
+HATCH_STEP = 6
 
 
 class Area(NamedTuple):
@@ -62,7 +66,6 @@ class Box(NamedTuple):
     area: Area
     fill: str | None
     outline: str | None
-    hatched: bool
     role: str
     """What it stands for, such as 'cut' or 'padding'."""
 
@@ -119,7 +122,21 @@ class Scene:
     def box(
         self, area: Area, fill: str | None, outline: str | None = None, hatched: bool = False, role: str = ""
     ) -> None:
-        self.boxes.append(Box(area, fill, outline, hatched, role))
+        self.boxes.append(Box(area, fill, outline, role))
+        if hatched:
+            self.hatch(area)
+
+    def padding(self, area: Area, role: str) -> None:
+        """The ground of an area of zeros, to be hatched."""
+        self.box(area, self.colours.wash(self.colours.status[Status.PADDED], 0.16), role=role)
+
+    def hatch(self, area: Area) -> None:
+        """Drawn as lines, because Bokeh makes a canvas for every box of a source that has any hatching."""
+        pen = Pen(self.colours.status[Status.PADDED])
+        left, top, right, bottom = map(round, area)
+        for x_plus_y in range(round_up(left + top + 1, HATCH_STEP), right + bottom, HATCH_STEP):
+            x0, x1 = max(left, x_plus_y - bottom), min(right, x_plus_y - top)
+            self.line(x0, x_plus_y - x0, x1, x_plus_y - x1, pen)
 
     def line(self, x0: float, y0: float, x1: float, y1: float, pen: Pen) -> None:
         self.lines[pen].append(Area(x0, y0, x1, y1))

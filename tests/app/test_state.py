@@ -1,0 +1,104 @@
+import asyncio
+import json
+
+import pytest
+
+import shardscope as ss
+from shardscope.app.own_files import open_text
+from shardscope.app.state import State
+from shardscope.planning.examples import EXAMPLES
+
+
+def test_it_opens_on_the_first_example_until_something_changes():
+    state = State()
+    assert state.example is EXAMPLES[0]
+    state.change(tp=4)
+    assert (state.example, state.plan.status) == (None, "aligned")
+
+
+def test_opening_a_plan_is_one_update():
+    state, updates = State(), []
+    state.param.watch(
+        lambda *events: updates.append({event.name for event in events}), ["plan", "weight", "gpus"]
+    )
+    state.open(ss.plan("deepseek-ai/DeepSeek-R1", gpu="h200", tp=16), weight="mlp.down_proj")
+    assert updates == [{"plan", "weight", "gpus"}]
+    assert state.gpus == 16
+
+
+@pytest.mark.parametrize(
+    ("start", "change", "layout"),
+    [
+        ({"ep": 8}, {"tp": 4}, "TP4 EP4"),
+        ({"tp": 4, "ep": 4}, {"dp": 2}, "TP4 DP2 EP8"),
+        ({"engine": "sglang", "ep": 2}, {"tp": 4}, "TP4 EP2"),
+        ({"engine": "sglang", "ep": 2}, {"engine": "vllm"}, "TP8 EP8"),
+        ({"engine": "sglang", "attention_dp": 8}, {"tp": 4}, "TP4"),
+        (
+            {"engine": "sglang", "a2a_backend": "deepep", "dispatch_dtype": "fp8"},
+            {"engine": "vllm"},
+            "TP8 EP8",
+        ),
+        ({"tp": 1, "ep": 1}, {"tp": 2}, "TP2"),
+    ],
+)
+def test_dependent_options_follow(start, change, layout):
+    state = State()
+    state.change(**start)
+    state.change(**change)
+    assert (state.message, state.plan.layout.label) == ("", layout)
+
+
+def test_a_dense_model_turns_expert_parallelism_off():
+    state = State()
+    state.change(ep=8)
+    state.change(ss.load_model("Qwen/Qwen3-32B-FP8"))
+    assert (state.plan.layout.label, state.weight) == ("TP8", "")
+
+
+def test_marlin_can_be_turned_off_where_one_variable_forces_it_everywhere():
+    state = State()
+    state.change(moe_backend="marlin")
+    assert state.plan.backends.linear == "marlin"
+    state.change(moe_backend="auto")
+    assert (state.plan.backends.moe, state.plan.backends.linear) == ("auto", "auto")
+
+
+def test_fewer_gpus_shrink_the_layout():
+    state = State()
+    state.change_gpus(4)
+    assert (state.gpus, state.plan.layout.label) == (4, "TP4")
+
+
+def test_bad_input_keeps_the_last_view_until_good_input_clears_the_message():
+    state = State()
+    before = state.plan
+    state.change(tp=0)
+    assert "tp must be" in state.message
+    assert state.plan is before
+    state.change(tp=2)
+    assert state.message == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "Paste the text"), ("{broken", "not valid JSON"), ("<html></html>", "HTML page")],
+)
+def test_bad_text_names_its_cause(text, cause):
+    state = State()
+    asyncio.run(open_text(state, text))
+    assert cause in state.message
+    assert (state.busy, state.example) == ("", EXAMPLES[0])
+
+
+def test_a_visitor_cannot_name_a_path_on_the_server(tmp_path, monkeypatch):
+    monkeypatch.delenv("SHARDSCOPE_MODELS_DIR", raising=False)
+    (tmp_path / "config.json").write_text(json.dumps(ss.load_model("Qwen3-32B").documents["config.json"]))
+    state = State()
+    asyncio.run(open_text(state, str(tmp_path)))
+    assert "reads no local paths" in state.message
+
+    monkeypatch.setenv("SHARDSCOPE_MODELS_DIR", str(tmp_path))
+    state = State()
+    asyncio.run(open_text(state, str(tmp_path)))
+    assert state.plan.model.architecture == "Qwen3ForCausalLM"

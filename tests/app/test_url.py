@@ -1,0 +1,119 @@
+import inspect
+import json
+from urllib.parse import quote
+
+import pytest
+
+import shardscope as ss
+from shardscope.app.state import State
+from shardscope.app.url import PARAMETERS, model_to_fetch, read_query, write_query
+from shardscope.planning.examples import EXAMPLES
+
+
+def opened(query, fetched=None):
+    state = State()
+    read_query(state, query, fetched)
+    return state
+
+
+def view(state):
+    return (
+        state.plan.model.name,
+        state.plan.options,
+        state.gpus,
+        state.weight,
+        state.tab,
+        state.dark,
+        state.example,
+    )
+
+
+def test_the_public_names_are_those_of_plan_and_five_more():
+    assert set(PARAMETERS) == {
+        *inspect.signature(ss.plan).parameters,
+        "gpus",
+        "weight",
+        "tab",
+        "theme",
+        "example",
+    }
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.id)
+def test_an_example_opens_from_its_id_and_from_its_full_link(example):
+    state = State()
+    state.open_example(example)
+    assert view(opened(f"?example={example.id}")) == view(opened(write_query(state))) == view(state)
+
+
+def test_every_option_survives_the_round_trip():
+    options = {"tp": 8, "ep": 8, "pp": 2, "attention_dp": 4, "replicas": 2, "memory_fraction": 0.83}
+    backends = {
+        "moe_backend": "triton",
+        "linear_backend": "cutlass",
+        "a2a_backend": "deepep",
+        "dispatch_dtype": "bf16",
+    }
+    state = State(ss.plan("deepseek-ai/DeepSeek-R1", gpu="h200", engine="sglang", **options, **backends))
+    state.param.update(gpus=64, weight="mlp.down_proj", tab="throughput", dark=True)
+    link = write_query(state)
+    assert "engine=sglang%3D%3D1.0.1" in link
+    assert view(opened(link)) == view(state)
+    assert opened(link).message == ""
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        *(
+            "tp=three",
+            "tp=0",
+            "tp=",
+            "ep=3",
+            "gpu=a100",
+            "engine=tgi",
+            "moe_backend=fast",
+            "memory_fraction=nan",
+        ),
+        *(
+            "gpus=2",
+            "weight=nope",
+            "tab=nope",
+            "theme=pink",
+            "example=nope",
+            "tp_size=4",
+            "model=own",
+            "gpu=own",
+        ),
+    ],
+)
+def test_an_invalid_value_is_named_and_the_rest_is_used(bad):
+    state = opened(f"?{bad}&pp=2")
+    assert state.message.startswith(f"The link's {bad} was not used. ")
+    assert "\n" not in state.message
+    assert state.plan.layout.pp == 2
+
+
+def test_a_link_cannot_name_a_gpu_profile_on_the_server(tmp_path):
+    profile = tmp_path / "gpu.json"
+    profile.write_text(json.dumps({"name": "Private", "sm": 90, "memory_mib": 1000}))
+    state = opened(f"?gpu={quote(str(profile))}")
+    assert "was not used" in state.message
+    assert state.plan.gpu.shipped
+
+
+def test_an_own_config_is_not_mistaken_for_the_preset_of_the_same_name():
+    model = ss.load_model(ss.load_model("MiniMax-M2.5").documents["config.json"])
+    state = State(ss.plan(model, gpu="h100", tp=4))
+    link = write_query(state)
+    assert "review file" in opened(link).message
+
+    state.change(tp=8)
+    read_query(state, link)
+    assert (state.plan.model, state.plan.layout.tp, state.message) == (model, 4, "")
+
+
+def test_only_models_that_are_not_shipped_are_fetched():
+    assert model_to_fetch("?model=MiniMaxAI/MiniMax-M2.5") is None
+    assert model_to_fetch("?model=someone/new") == "someone/new"
+    assert "is gated" in opened("?model=someone/new", ss.ShardscopeError("It is gated.")).message

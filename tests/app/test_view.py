@@ -1,0 +1,49 @@
+import pytest
+from bokeh.models import Plot
+
+import shardscope as ss
+from shardscope.cli.serve import panel_options
+
+
+@pytest.fixture(scope="module")
+def plan():
+    return ss.plan("MiniMaxAI/MiniMax-M2.5", gpu="h100", tp=8)
+
+
+def labels(component, name):
+    return component.get_root().select_one({"name": f"{name}.words"}).data["text"]
+
+
+def test_the_matrix_shows_the_weight_asked_for(plan):
+    assert "self_attn.o_proj" in labels(ss.view.matrix(plan, "self_attn.o_proj"), "matrix")
+
+
+def test_the_map_stops_at_the_gpu_count(plan):
+    shown = labels(ss.view.layout_map(plan.replace(tp=2), gpus=4), "layout_map")
+    assert "TP4" in shown
+    assert "TP5" not in shown
+
+
+def test_the_explorer_opens_on_the_plan(plan):
+    assert "24 blocks of 64" in labels(ss.view.explorer(plan), "matrix")
+
+
+@pytest.mark.parametrize("name", ["throughput", "live_kernel"])
+def test_the_other_components_draw(plan, name):
+    assert list(getattr(ss.view, name)(plan).get_root().select({"type": Plot}))
+
+
+def test_bad_arguments_are_named(plan):
+    with pytest.raises(ss.ShardscopeError, match="Give a plan"):
+        ss.view.matrix("MiniMax-M2.5")
+    with pytest.raises(ss.ShardscopeError, match="no weight"):
+        ss.view.live_kernel(plan, "nope")
+    with pytest.raises(ss.ShardscopeError, match="gpus must be"):
+        ss.view.layout_map(plan, gpus=0)
+    with pytest.raises(ss.ShardscopeError, match="runs must be"):
+        ss.view.throughput(plan, runs="runs.csv")
+
+
+def test_serve_leaves_an_operator_s_origins_alone():
+    own = ["--allow-websocket-origin=team.example"]
+    assert panel_options(80, "127.0.0.1", own) == ["--address", "127.0.0.1", "--port", "80", *own]

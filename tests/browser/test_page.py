@@ -1,0 +1,94 @@
+import re
+import sys
+
+import psutil
+from playwright.sync_api import expect
+
+from shardscope.planning.examples import EXAMPLES
+from tests.browser.harness import serving
+
+
+def centre(box):
+    return (box["left"] + box["right"]) / 2, (box["top"] + box["bottom"]) / 2
+
+
+def cell(visitor, layout, weight):
+    return next(
+        box for box in visitor.data("layout_map.boxes") if box["role"].startswith(f"{layout}|{weight}|")
+    )
+
+
+def click_cell(visitor, layout, weight=""):
+    visitor.page.mouse.click(*visitor.point("layout_map", *centre(cell(visitor, layout, weight))))
+
+
+def test_the_first_case_from_refusal_to_each_way_out(visitor):
+    page, verdict = visitor.open().page, visitor.verdict
+    for text in ("Example", "experts.gate_up_proj", "1536 / 8 = 192", "block_n = 128", "recordings"):
+        expect(verdict).to_contain_text(text)
+    visitor.wait_for_words(
+        "matrix", "4 of the 12 blocks are cut", "experts.gate_up_proj", "experts.down_proj"
+    )
+    visitor.wait_for_words("layout_map", "84*", "no layout given")
+    assert (
+        visitor.point("layout_map", 0, max(box["bottom"] for box in visitor.data("layout_map.boxes")))[1]
+        < 900
+    )
+
+    cut = next(box for box in visitor.data("matrix.boxes") if box["role"] == "cut")
+    page.mouse.move(*visitor.point("matrix", cut["left"] + 2, centre(cut)[1]))
+    expect(page.get_by_text("Shared by GPUs 0 and 1")).to_contain_text(
+        re.compile(r"rows 128–255.*Scale \[1, 0\]", re.S)
+    )
+    with page.expect_download() as download:
+        page.once("dialog", lambda dialog: dialog.accept())
+        page.get_by_title("Save").click()
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
+
+    expect(verdict.get_by_role("button", name="Expert parallelism")).to_be_visible()
+    verdict.get_by_role("button", name="Loads from vLLM 0.29").click()
+    expect(visitor.control("Release")).to_have_text("0.29.0")
+    visitor.choose("Release", "0.35.0")
+    expect(verdict).to_contain_text("vLLM 0.35.0 loads it at 27.0 GiB")
+    visitor.wait_for_words("matrix", "24 blocks of 64")
+
+    visitor.choose("Expert kernels (back end)", "deep_gemm")
+    expect(verdict).to_contain_text("36.0 GiB")
+    visitor.wait_for_words("matrix", "GPUs 6 and 7 hold only zeros")
+
+    for layout, text in (("TP4", "aligned"), ("TP6", "8 KV heads"), ("TP2 EP2", "does not fit")):
+        click_cell(visitor, layout)
+        expect(verdict).to_contain_text(text)
+    click_cell(visitor, "TP8 EP8", "self_attn.o_proj")
+    expect(visitor.control("EP")).to_have_text("8")
+    visitor.wait_for_words("matrix", "self_attn.o_proj")
+
+
+def test_each_founding_case_opens_with_one_click_and_visitors_share_nothing(visit):
+    visitor, other = visit().open(), visit().open()
+    for example in EXAMPLES[1:]:
+        visitor.page.get_by_role("button", name=example.title, exact=True).click()
+        expect(visitor.verdict).to_contain_text(example.plan().verdict)
+        if example.id == "one-projection":
+            visitor.wait_for_words("matrix", "expects two parts and finds one")
+            visitor.choose("Expert kernels (back end)", "auto")
+            visitor.wait_for_words("matrix", "464 + 48")
+    expect(visitor.page.get_by_role("tab", name="Live kernels")).to_have_attribute("aria-selected", "true")
+    expect(visitor.page.get_by_role("button", name="8x4 or 128x4 scales")).to_have_attribute(
+        "aria-pressed", "true"
+    )
+    expect(other.verdict).to_contain_text(EXAMPLES[0].plan().verdict)
+
+
+def test_shardscope_serve_needs_no_checkout_and_no_torch(visit, tmp_path):
+    command = (sys.executable, "-c", "from shardscope.cli import main; main()", "serve", "--prefix", "team")
+    with serving(command, cwd=tmp_path) as server:
+        visitor = visit(f"http://127.0.0.1:{server.port}/team/dashboard").open()
+        expect(visitor.verdict).to_contain_text("1536 / 8 = 192")
+        process = psutil.Process(server.process.pid)
+        assert {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"} == {
+            "127.0.0.1"
+        }
+        if sys.platform == "linux":
+            assert not any("libtorch" in region.path for region in process.memory_maps())
+        visitor.close()
