@@ -42,8 +42,12 @@ class WhatIf(Viewer):
         self._block = pmui.TextInput(label="Block size", placeholder="64x64, 1x32", width=120, **_FIELD)
         self._dimension = pmui.Select(label="Dimension", width=260, **_FIELD)
         self._size = pmui.IntInput(label="Size", start=1, end=MAX_DIMENSION, value=1, width=130, **_FIELD)
-        self._tp = pmui.MultiChoice(
-            label="TP sizes", options=list(_TP_SIZES), value=[2, 4, 8], width=250, **_FIELD
+        self._tp = pmui.CheckButtonGroup(
+            options={f"TP{tp}": tp for tp in _TP_SIZES},
+            value=[2, 4, 8],
+            variant="outlined",
+            size="small",
+            margin=(0, 0, 0, 16),
         )
         self._answer = markup(self._act)
         self._dimension.param.watch(self._show_size, "value")

@@ -56,7 +56,8 @@ def layouts(
         )
     elif found:
         printing.say(
-            f"{len(found)} layouts of {base.model.name} load and fit on {gpus}× {base.gpu.name} with {base.release.label}.",
+            f"{len(found)} layouts of {base.model.name} load and fit "
+            f"on {gpus}× {base.gpu.name} with {base.release.label}.",
             bold=True,
         )
         printing.say(CRITERIA, dim=True)

@@ -58,7 +58,8 @@ _UNMODELLED = re.compile(
     r"|ALL2ALL_BACKEND|PP_LAYER_PARTITION)|SGLANG_(?:SHARED_EXPERT_TP1|FORCE_FP8_MARLIN|DEEPEP_BF16_DISPATCH)"
 )
 _START = re.compile(
-    r"(?P<vllm>\bvllm[ \t]+serve\b|\bvllm\.entrypoints\.openai\.api_server(?!\S)|\bvllm/vllm-openai(?::v?(?P<v>[\d.]+))?\S*)"
+    r"(?P<vllm>\bvllm[ \t]+serve\b|\bvllm\.entrypoints\.openai\.api_server(?!\S)"
+    r"|\bvllm/vllm-openai(?::v?(?P<v>[\d.]+))?\S*)"
     r"|\bsglang[ \t]+serve\b|\bsglang\.launch_server(?!\S)"
 )
 _VARIABLE = re.compile(r"(?<!\w)((?:VLLM|SGLANG)_\w+|CUDA_VISIBLE_DEVICES)=['\"]?([\w,.-]*)")

@@ -29,7 +29,7 @@ class Engine:
     stage_sizes: Callable[[int, int], list[int]]
     place_linear: Callable[[Site], None]
     place_experts: Callable[[Experts], None]
-    fuses_shared_expert: Callable[[Launch, Weight, Weight], bool]
+    fuses_shared_expert: Callable[[Launch], bool]
     uneven_heads: Rule
 
 
@@ -43,7 +43,7 @@ ENGINE_RULES = {
         vllm_layout.stage_sizes,
         vllm_linear.place_linear,
         vllm_experts.place_experts,
-        lambda launch, shared, routed: False,
+        lambda launch: False,
         vllm_rules.UNEVEN_HEADS,
     ),
     "sglang": Engine(
@@ -55,7 +55,7 @@ ENGINE_RULES = {
         sglang_layout.stage_sizes,
         sglang_linear.place_linear,
         sglang_experts.place_experts,
-        sglang_experts.fuses_shared_expert,
+        sglang_layout.fuses_shared_expert,
         sglang_rules.UNEVEN_HEADS,
     ),
 }

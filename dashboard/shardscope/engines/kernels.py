@@ -23,6 +23,13 @@ KERNEL_NAMES = {
 }
 MARLIN_GROUPS = (1, 32, 64, 128)
 SMALLEST_GROUP = 32
+PACKED_EXPONENTS = (512, 4)
+"""On Blackwell, DeepGEMM keeps one exponent for each row's 128 columns, four to an integer."""
+
+
+def half_scale_per_row(group: int) -> tuple[int, int]:
+    """The weight-only kernels spread a block's scale over its rows, in 16 bits."""
+    return group, 2
 
 
 def check_straddling(site: Site) -> bool:

@@ -100,19 +100,10 @@ def _split_vocabulary(found: Findings, engine: Engine, weight: Weight, ranks: in
 
 def _apply_kernel_rules(launch: Launch, engine: Engine, sites: list[Site]) -> None:
     known = [site for site in sites if site.format.kind != "unknown"]
-    routed = [site for site in known if site.weight.experts]
-    shared = [site for site in known if site.weight.section == "shared_experts"]
-    fused = (
-        len(shared) == len(routed) == 2
-        and engine.fuses_shared_expert(launch, shared[0].weight, routed[0].weight)
-        and shared[0].format == shared[1].format
-    )
-    as_experts = routed + shared if fused else routed
-    downs = {
-        (site.weight.role, site.weight.layers): site for site in as_experts if site.own_axis == "columns"
-    }
+    roles = (Role.EXPERTS, Role.SHARED) if engine.fuses_shared_expert(launch) else (Role.EXPERTS,)
+    downs = {(site.weight.role, site.weight.layers): site for site in known if site.own_axis == "columns"}
     for site in known:
-        if site not in as_experts:
+        if site.weight.role not in roles:
             engine.place_linear(site)
         elif site.own_axis == "rows":
             engine.place_experts(Experts(site, downs[site.weight.role, site.weight.layers]))

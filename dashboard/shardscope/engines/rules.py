@@ -170,7 +170,7 @@ NVFP4_CUTLASS_PADDING = Rule(
 MARLIN_PADDING = Rule(
     "V-MAR-2/S-MAR-1",
     PADDED,
-    vllm("0.24") + sglang("1.0"),
+    vllm("0.24") + sglang("0.5.18"),
     "marlin_utils.py:marlin_padded_nk",
     PADS,
     stage=Stage.PROCESS,
@@ -216,7 +216,8 @@ AWQ_CUT_ALONG_K = Rule(
     BOTH,
     "the plain AWQ linear method",
     CUTS_GROUPS,
-    "The input size is not aligned with the quantized weight shape. This can be caused by too large tensor parallel size.",
+    "The input size is not aligned with the quantized weight shape. "
+    "This can be caused by too large tensor parallel size.",
     layer="a row-parallel AWQ layer",
 )
 AWQ_PACKING = Rule(
@@ -225,7 +226,8 @@ AWQ_PACKING = Rule(
     BOTH,
     "the plain AWQ linear method",
     "{weight} has {share}, and AWQ packs {multiple} rows into one integer",
-    "The output size is not aligned with the quantized weight shape. This can be caused by too large tensor parallel size.",
+    "The output size is not aligned with the quantized weight shape. "
+    "This can be caused by too large tensor parallel size.",
     layer="a column-parallel AWQ layer",
 )
 HALVED_GROUPS = Rule(

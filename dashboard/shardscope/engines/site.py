@@ -54,8 +54,8 @@ class Site(Findings):
         self.format = split.weight.format
         self.even = self.split = split
         self.kernel: str | None = None
-        self.scale_block: Block | None = None
-        """The grid of 16-bit scales, if the kernel keeps its own."""
+        self.scale_store: tuple[int, int] | None = None
+        """If the kernel keeps scales in a form of its own: for so many columns of a row, so many bytes."""
         self.extra_bytes = 0
         """What the engine derives from one matrix and keeps beside it."""
 
@@ -113,6 +113,10 @@ class Site(Findings):
         self.report(rule, changes[0][1], changes[0][2], change=change, kernel=self.kernel, **words)
         self.split = padded
         return True
+
+    def keep_scales_twice(self) -> None:
+        """The engine makes a swizzled copy of the scales and does not free the original."""
+        self.extra_bytes += self.format.scale_bytes(*self.even.shape)
 
     def refine(self, rule: Rule, block: Block, size: int, multiple: int) -> None:
         self.split = self.split.refined_to(block)

@@ -75,6 +75,7 @@ def model_from_documents(
         unmodelled=tuple(dict.fromkeys(map(_printable, (*unmodelled, *scheme.unmodelled)))),
         half_listed=tuple(half_listed),
         loosely_listed=tuple(weight.name for weight in weights if scheme.missed_by_vllm(weight)),
+        undeclared=scheme.undeclared,
         float16=next(filter(None, dtypes), None) == "float16",
         tied=bool(decoder and decoder.tied),
         cache_value_bytes=1 if scheme.fp8_cache else 2,

@@ -1,6 +1,6 @@
 """Vision towers: a transformer of their own, split by TP like the language model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shardscope.model.decoder import Decoder, Stack
@@ -11,9 +11,20 @@ from shardscope.model.weights import Parallel, Part, Role, Unsplit, Weight
 class Tower(Stack):
     """The blocks and the projector under `vision_config`."""
 
-    def __init__(self, model: Decoder, prefix: str, *, quantizable: bool = True) -> None:
+    def __init__(
+        self,
+        model: Decoder,
+        prefix: str,
+        *,
+        quantizable: bool = True,
+        defaults: Mapping[str, int] | None = None,
+    ) -> None:
         self.model, self.quantizable = model, quantizable
         self.fields = fields = model.config.section("vision_config")
+        fields.values = {
+            **(defaults or {}),
+            **{key: fields.values[key] for key in fields.values if key in fields},
+        }
         depth = fields.size("depth", "num_hidden_layers", "vt_num_hidden_layers", most=MAX_LAYERS)
         super().__init__(prefix, depth, fields.size("hidden_size", "vt_hidden_size"))
         self.merged = self.hidden * fields.size("spatial_merge_size", default=2, most=64) ** 2

@@ -115,10 +115,10 @@ class Trait(StrEnum):
     TP_WITHIN_EXPERTS = "refuses more ranks than experts"
     SEQUENCE_PARALLEL = "vLLM replicates shared experts under EP with both TP and DP"
     FUSED_SHARED_EXPERT = "SGLang runs a shared expert of the same size as one more routed expert"
+    FUSED_SHARED_EXPERT_UNDER_EP = "SGLang does so under EP as well"
     KV_NOT_REPLICATED = "vLLM cannot give several ranks one KV head"
     WHOLE_GROUP_EXPERTS = "the loader deals out whole scale groups, and experts have biases"
     VISION_FALLS_BACK = "vLLM replicates the vision tower if its heads do not divide"
-    EVEN_EXPERTS = "vLLM needs the same number of experts on every rank"
     FLASHINFER_EXPERTS = "SGLang runs ModelOpt FP8 experts on FlashInfer"
     NO_SGLANG_PP = "SGLang has no pipeline parallelism for it"
     NO_ATTENTION_DP = "SGLang's code for it ignores attention DP"
@@ -150,6 +150,8 @@ class Model:
     """Weights whose parts the quantization config gives different formats."""
     loosely_listed: tuple[str, ...] = field(default=(), repr=False)
     """Weights that the config leaves unquantized only by naming a parent or a suffix."""
+    undeclared: bool = field(default=False, repr=False)
+    """The quantization config does not name its method."""
     float16: bool = field(default=False, repr=False)
     tied: bool = field(default=False, repr=False)
     """The LM head is the embedding matrix."""

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from shardscope.core.findings import Finding, Status, worst
 from shardscope.core.formats import Block
+from shardscope.core.numbers import ceil_div
 from shardscope.engines.site import Findings, Site
 from shardscope.model.weights import Weight
-from shardscope.sharding.geometry import Shard, Split, grid_shape
+from shardscope.sharding.geometry import Shard, Split
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,12 +77,12 @@ def _footprint(site: Site, ranks_per_copy: int) -> Footprint:
     )
     copies = values + scales - own_values - own_scales + site.extra_bytes
     return Footprint().plus(
-        Footprint(own_values, own_scales, padding, copies), -(-weight.experts // split.ep_size) or 1
+        Footprint(own_values, own_scales, padding, copies), ceil_div(weight.experts, split.ep_size) or 1
     )
 
 
 def _scale_bytes(site: Site, rows: int, columns: int, block: Block | None) -> int:
-    if site.scale_block:
-        down, across = grid_shape(rows, columns, site.scale_block)
-        return 2 * down * across
+    if site.scale_store:
+        span, size_bytes = site.scale_store
+        return rows * ceil_div(columns, span) * size_bytes
     return site.format.scale_bytes(rows, columns, block)

@@ -5,22 +5,9 @@ from math import gcd
 from shardscope.engines import kernels
 from shardscope.engines import rules as common
 from shardscope.engines.backends import AUTO
-from shardscope.engines.launch import Launch
 from shardscope.engines.sglang import rules
 from shardscope.engines.site import Experts
-from shardscope.model.weights import Trait, Weight
-
-
-def fuses_shared_expert(launch: Launch, shared: Weight, routed: Weight) -> bool:
-    """A shared expert just like the routed ones is stored and run as one more of them."""
-    alike = (shared.format, shared.parts, shared.columns) == (routed.format, routed.parts, routed.columns)
-    plain_tp = launch.layout.ep == 1 and launch.backends.a2a == AUTO
-    return (
-        alike
-        and plain_tp
-        and Trait.FUSED_SHARED_EXPERT in launch.model.traits
-        and not shared.format.kind.startswith("int")
-    )
+from shardscope.model.weights import Trait
 
 
 def place_experts(experts: Experts) -> None:
@@ -140,6 +127,8 @@ def _nvfp4(experts: Experts) -> None:
         _humming(experts)
     elif name and not experts.gated:
         experts.pad(rules.NVFP4_PADDING, 128)
+        if name == "flashinfer_cutlass" and experts.width % 128:
+            experts.up.keep_scales_twice()
     elif name == "marlin":
         _marlin(experts)
     elif name:

@@ -28,9 +28,26 @@ def ranks(launch: Launch, weight: Weight) -> tuple[int, int] | None:
     layout = launch.layout
     if weight.experts:
         return None if layout.tp % layout.ep else (layout.tp // layout.ep, layout.ep)
+    if weight.role is Role.SHARED and fuses_shared_expert(launch):
+        return None if layout.tp % layout.ep else (layout.tp // layout.ep, 1)
     if weight.role in _ATTENTION_GROUP:
         return None if layout.tp % layout.attention_dp else (layout.tp // layout.attention_dp, 1)
     return layout.tp, 1
+
+
+def fuses_shared_expert(launch: Launch) -> bool:
+    """A shared expert just like the routed ones is stored and run as one more of them, on every EP rank."""
+    traits = launch.model.traits
+    if launch.backends.a2a != AUTO or not (
+        (Trait.FUSED_SHARED_EXPERT in traits and launch.layout.ep == 1)
+        or (Trait.FUSED_SHARED_EXPERT_UNDER_EP in traits and launch.release.since("0.5.14"))
+    ):
+        return False
+    shared, routed = (
+        [(w.format, w.parts, w.columns, w.layers) for w in launch.model.weights if w.section == section]
+        for section in ("shared_experts", "experts")
+    )
+    return shared == routed and not launch.model.main_format.kind.startswith("int")
 
 
 def replicates(launch: Launch, weight: Weight) -> bool:

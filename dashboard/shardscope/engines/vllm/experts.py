@@ -111,13 +111,17 @@ def _fp8(experts: Experts) -> None:
     if name is None or (blocked and not _keeps_blocks_whole(experts)):
         return
     if name == "flashinfer_cutlass" and static:
-        experts.pad(rules.FLASHINFER_PADDING, 16 if experts.gated else 128)
+        experts.pad(
+            rules.FLASHINFER_PADDING, 16 if experts.gated or not launch.release.since("0.17") else 128
+        )
     elif name == "marlin":
         _marlin_8_bit(experts)
     elif name == "humming":
         _humming(experts)
     if blocked and name in ("marlin", "humming"):
-        experts.up.scale_block = experts.down.scale_block = (1, format.group)
+        experts.up.scale_store = experts.down.scale_store = kernels.half_scale_per_row(format.group)
+    elif name == "deep_gemm" and not launch.hopper:
+        experts.up.scale_store = experts.down.scale_store = kernels.PACKED_EXPONENTS
 
 
 def _misaligned(experts: Experts) -> bool:
@@ -227,6 +231,9 @@ def _mxfp4(experts: Experts) -> None:
     kernels.deal_mxfp4_groups(experts)
     if name:
         experts.pad(rules.MXFP4_PADDING, *_MXFP4_MULTIPLES.get(name, (64, 1)))
+    if name == "triton" and not launch.release.since("0.17"):
+        for site in experts.sites:
+            site.keep_scales_twice()
     if name == "humming":
         _humming(experts)
 

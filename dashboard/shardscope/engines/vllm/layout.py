@@ -64,6 +64,8 @@ def check_launch(found: Findings) -> None:
     if "mxfp8" in methods:
         for rule in (rules.MXFP8_UNKNOWN, rules.MXFP8_SCALES_DROPPED, rules.MXFP8_TAKEN_AS_ONLINE):
             found.report(rule)
+    if model.undeclared:
+        found.report(rules.UNDECLARED_METHOD)
     if "fbgemm_fp8" in methods:
         found.report(rules.FBGEMM_DEPRECATED)
     if any(format.act_order for format in formats):

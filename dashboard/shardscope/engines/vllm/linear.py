@@ -101,7 +101,7 @@ def _fp8_block(site: Site) -> None:
     }
     name = _choose(site, "ScaledMM", candidates, "b12x torch")
     if name in ("marlin", "humming"):
-        site.scale_block = (1, block_k)
+        site.scale_store = kernels.half_scale_per_row(block_k)
     elif name and site.format.method == "modelopt":
         site.pad(rules.MODELOPT_BLOCK_PADDING, rows=128)
 
@@ -180,7 +180,7 @@ def _int(site: Site) -> None:
         and n % 8 == 0
         and not format.zero_points
         and not reordered_split,
-        "triton": site.release.since("0.26")
+        "triton": site.release.since("0.20")
         and n % 8 == 0
         and k % group == 0
         and format.bits == 4
@@ -188,7 +188,7 @@ def _int(site: Site) -> None:
         "humming": True,
     }
     humming_last = (
-        site.release.since("0.26") and not site.release.since(HUMMING_SINCE) and not format.act_order
+        site.release.since("0.23") and not site.release.since(HUMMING_SINCE) and not format.act_order
     )
     if _choose(site, "WNA16", candidates, "conch cutlass", report=False) is None and not site.found:
         if humming_last and site.launch.backends.linear not in candidates:

@@ -81,6 +81,15 @@ LOOSELY_LISTED = Rule(
     "name, so it would be read as FP8 with no scales",
     stage=Stage.LOAD,
 )
+UNDECLARED_METHOD = Rule(
+    "V-DET-1",
+    UNSAFE,
+    vllm(),
+    "model_arch_config_convertor.py:_normalize_quantization_config",
+    "the quantization config is ModelOpt's but has no `quant_method`, so every layer is built as 16-bit; "
+    'add "quant_method": "modelopt" to it',
+    stage=Stage.LOAD,
+)
 NO_MOE_FLAG = Rule(
     "V-SEL-3",
     REFUSED,
@@ -211,7 +220,7 @@ SKIPPED_BLOCK_CHECK = Rule(
     stage=Stage.LOAD,
 )
 CUTLASS_PADDING = Rule(
-    "V-F8L-5", PADDED, vllm("0.26"), "kernels/linear/scaled_mm/cutlass.py", PADS, stage=Stage.PROCESS
+    "V-F8L-5", PADDED, vllm("0.21"), "kernels/linear/scaled_mm/cutlass.py", PADS, stage=Stage.PROCESS
 )
 MODELOPT_BLOCK_CUT = Rule(
     "V-F8L-6",

@@ -5,6 +5,15 @@ from shardscope.model.families.registry import family
 from shardscope.model.vision import Tower
 from shardscope.model.weights import Trait
 
+# What transformers, and so the engines, assume for fields that a config leaves out.
+_VISION_DEFAULTS = {
+    "hidden_size": 768,
+    "num_hidden_layers": 34,
+    "num_attention_heads": 16,
+    "intermediate_size": 5632,
+    "projector_input_dim": 4096,
+}
+
 
 @family("Llama4ForCausalLM", Trait.SEQUENCE_PARALLEL)
 def llama4(model: Decoder) -> None:
@@ -23,7 +32,7 @@ def llama4(model: Decoder) -> None:
 @family("Llama4ForConditionalGeneration", Trait.SEQUENCE_PARALLEL, Trait.NO_SGLANG_PP)
 def llama4_vl(model: Decoder) -> None:
     llama4(model)
-    tower = Tower(model, "vision_model.model.layers", quantizable=False)
+    tower = Tower(model, "vision_model.model.layers", quantizable=False, defaults=_VISION_DEFAULTS)
     tower.blocks(("self_attn.qkv_proj", "self_attn.o_proj"), ("mlp.fc1", "mlp.fc2"))
     width = tower.fields.size("projector_input_dim")
     tower.projector(("fc1", "fc2"), tower.fields.size("intermediate_size"), width, width)

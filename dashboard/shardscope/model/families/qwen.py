@@ -24,7 +24,7 @@ def qwen_moe(model: Decoder) -> None:
     model.vocabulary()
 
 
-@family("Qwen3NextForCausalLM", *_SPARSE, Trait.FUSED_SHARED_EXPERT, Trait.NO_SGLANG_PP)
+@family("Qwen3NextForCausalLM", *_SPARSE, Trait.FUSED_SHARED_EXPERT_UNDER_EP, Trait.NO_SGLANG_PP)
 def qwen3_next(model: Decoder) -> None:
     _hybrid_attention(model, interleaved=True)
     _feed_forward(model)

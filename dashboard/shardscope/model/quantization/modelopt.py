@@ -20,11 +20,13 @@ _NEVER_QUANTIZED = ["vision_tower", "vision_model", "vit_large_projector"]
 
 
 def modelopt(fields: Fields, config: Fields, match: Matcher) -> Scheme:
+    legacy = "quantization" in fields and fields.section("producer").text("name") == "modelopt"
+    undeclared = not legacy and "quant_method" not in fields
     fields = fields.section("quantization") if "quantization" in fields else fields
     mixed = fields.text("quant_algo").upper() == "MIXED_PRECISION"
     listed = fields.texts("exclude_modules", "ignore") + ([] if mixed else _NEVER_QUANTIZED)
     glob, substring = match.glob(listed), match.substring(entry for entry in listed if "*" not in entry)
-    scheme = Scheme(skipped=lambda name: glob(name) or substring(name), lm_head=True)
+    scheme = Scheme(skipped=lambda name: glob(name) or substring(name), lm_head=True, undeclared=undeclared)
     scheme.fp8_cache = "kv_cache_scheme" in fields or fields.text("kv_cache_quant_algo").upper() == "FP8"
     if not mixed:
         scheme.format = _format(fields, scheme.unmodelled)

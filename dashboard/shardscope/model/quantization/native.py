@@ -28,7 +28,12 @@ def fp8(fields: Fields, config: Fields, match: Matcher) -> Scheme:
         "mxfp4",
     }:
         scheme.experts = Format.of("mxfp4", "fp8")
+    scheme.experts = _nvfp4_experts(fields) or scheme.experts
     return scheme
+
+
+def _nvfp4_experts(fields: Fields) -> Format | None:
+    return Format.of("nvfp4", "modelopt") if fields.text("moe_quant_algo").upper() == "NVFP4" else None
 
 
 def fbgemm_fp8(fields: Fields, config: Fields, match: Matcher) -> Scheme:
@@ -37,10 +42,7 @@ def fbgemm_fp8(fields: Fields, config: Fields, match: Matcher) -> Scheme:
 
 def mxfp8(fields: Fields, config: Fields, match: Matcher) -> Scheme:
     skipped = match.segments(fields.texts("ignored_layers", "modules_to_not_convert"))
-    scheme = Scheme(Format.of("mxfp8", "mxfp8"), skipped, vision=False)
-    if fields.text("moe_quant_algo").upper() == "NVFP4":
-        scheme.experts = Format.of("nvfp4", "modelopt")
-    return scheme
+    return Scheme(Format.of("mxfp8", "mxfp8"), skipped, experts=_nvfp4_experts(fields), vision=False)
 
 
 def mxfp4(fields: Fields, config: Fields, match: Matcher) -> Scheme:

@@ -28,6 +28,8 @@ class Scheme:
     """Whether `format` covers the LM head."""
     vision: bool = True
     fp8_cache: bool = False
+    undeclared: bool = False
+    """The config is ModelOpt's, but says so in neither of the ways that vLLM looks for."""
     unmodelled: list[str] = field(default_factory=list)
 
     def _assigned_format(self, module: str) -> Format | None:
