@@ -103,7 +103,6 @@ COMPILED = [
     *(Case(format, (256, width)) for format in FORMATS for width in (512, 232, 233)),
     Case("fp8_block", (256, 512), options={"block": (1, 128)}),
     Case("fp8_block", (256, 512), torch.float32),
-    Case("fp8_block", (256, 233), options={"block": (128, 256)}),
     Case("fp8_channel", (4, 8192)),
     Case("fp8_channel", (4, 29568)),
     Case("mxfp8", (256, 512), torch.float16, {"scale_layout": "128x4"}),

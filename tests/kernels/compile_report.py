@@ -13,40 +13,30 @@ import tempfile
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
 from shardscope.kernels.spec import checked_spec
 from shardscope.kernels.triton_path import prepare
 from tests.kernels.cases import COMPILED
 
-POINTERS = {
-    torch.int16: "*i16",
-    torch.int32: "*i32",
-    torch.uint8: "*u8",
-    torch.float16: "*fp16",
-    torch.float32: "*fp32",
-}
+
+class AbsentGpu:
+    """Enough of a driver for Triton to specialise and compile a launch exactly as it would before running it."""
+
+    def __init__(self, capability):
+        self.target = GPUTarget("cuda", capability, 32)
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return self.target
 
 
-def compile_launch(launch, capability):
-    names = launch.kernel.arg_names
-    pointers = {i: a for i, a in enumerate(launch.arguments) if isinstance(a, torch.Tensor)}
-    signature = {
-        name: "constexpr"
-        if name in launch.constants
-        else POINTERS[pointers[i].dtype]
-        if i in pointers
-        else "i32"
-        for i, name in enumerate(names)
-    }
-    # What a real launch promises: aligned pointers, and nothing about the sizes.
-    aligned = {(i,): [["tt.divisibility", 16]] for i, a in pointers.items() if a.data_ptr() % 16 == 0}
-    source = ASTSource(launch.kernel, signature, launch.constants, aligned)
-    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=launch.options)
-
-
-def describe(launch, capability):
-    kernel = compile_launch(launch, capability)
+def describe(launch):
+    kernel = launch.kernel.warmup(*launch.arguments, grid=launch.grid, **launch.constants, **launch.options)
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
         cubin.flush()
@@ -65,7 +55,7 @@ def describe(launch, capability):
         // 32
         // launch.warps,
         "divisions": sorted(set(re.findall(r"\b(?:div|rcp)\.[\w.]*f32", ptx))),
-        "fused_multiply_adds": len(re.findall(r"\bfma\.rn\.f32", ptx)),
+        "fused_multiply_adds": ptx.count("fma.rn.f32") + ptx.count("fma.rn.f32x2"),
         "flushes_subnormals": ".ftz" in ptx,
         "fp8_casts": sorted(set(re.findall(r"cvt\.[\w.]*e4m3[\w.]*", ptx))),
         "float64": ".f64" in ptx,
@@ -78,7 +68,5 @@ def launches_of(case):
 
 
 if __name__ == "__main__":
-    capability = int(sys.argv[1])
-    print(
-        json.dumps({str(case): [describe(one, capability) for one in launches_of(case)] for case in COMPILED})
-    )
+    triton.runtime.driver.set_active(AbsentGpu(int(sys.argv[1])))
+    print(json.dumps({str(case): [describe(one) for one in launches_of(case)] for case in COMPILED}))

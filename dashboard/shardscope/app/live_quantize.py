@@ -1,6 +1,5 @@
 """The quantize-and-pad kernel on one rank's shard of the selected weight."""
 
-import os
 import sys
 from collections import deque
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from shardscope.app.live_markup import (
     heading,
     mebibytes,
     select,
+    speed,
     table,
 )
 from shardscope.app.live_section import RunningSection
@@ -31,9 +31,8 @@ from shardscope.kernels.records import Progress
 from shardscope.kernels.scale_layouts import TILE_ROWS
 from shardscope.kernels.shard_job import FEW_EXPERTS, ShardJob, ShardRun
 from shardscope.kernels.spec import BYTE_SCALED, FORMATS
-from shardscope.kernels.stores import FolderStore, HubStore, Store
+from shardscope.kernels.stores import open_store
 from shardscope.measurements.schema import appended, timings_frame
-from shardscope.model.hub import parse_hub_id
 
 OWN_FORMAT = "The weight's own"
 FORMAT_CHOICES = {
@@ -179,21 +178,9 @@ def _run(job: ShardJob, access: Access, checkpoint: str | None, tensor: str, pro
     if checkpoint is None:
         return run_shard(job, progress=progress)
     progress(0.02, "Reading the checkpoint's header")
-    return run_shard(job, stored=find_tensor(open_store(checkpoint, access), tensor), progress=progress)
-
-
-def open_store(text: str, access: Access) -> Store:
-    """A path that the visitor may read, or else a Hub id or URL."""
-    text = text.strip()
-    if not text:
-        raise ShardscopeError(f"Name a checkpoint, such as {EXAMPLE_CHECKPOINT}.")
-    hub = parse_hub_id(text)
-    may_be_path = "://" not in text and (hub is None or access.anywhere or access.folder)
-    if may_be_path and os.path.exists(access.resolve(text)):
-        return FolderStore(os.path.expanduser(text) if access.anywhere else text, access.resolve)
-    if hub is None:
-        raise ShardscopeError(f"{text[:200]!r} is neither a Hub id nor a path that exists.")
-    return HubStore(*hub, use_token=access.use_token)
+    resolve = access.resolve if access.anywhere or access.folder else None
+    store = open_store(checkpoint, resolve=resolve, use_token=access.use_token)
+    return run_shard(job, stored=find_tensor(store, tensor), progress=progress)
 
 
 def _summary(job: ShardJob, stored: bool) -> str:

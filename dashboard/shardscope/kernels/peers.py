@@ -26,7 +26,7 @@ def plain_expression(spec: Spec) -> Peer:
             codes = (values.round().clamp(-8, 7) + INT4_ZERO).to(torch.uint8)
         elif format in ("mxfp4", "nvfp4"):
             size = values.abs()
-            steps = torch.minimum(torch.minimum(2 * size, size + 2), size / 2 + 4).round()
+            steps = (2 * size).round().minimum(size.round() + 2).minimum((size / 2).round() + 4)
             codes = (steps + 8 * values.signbit()).to(torch.uint8)
         else:
             return values.to(torch.float8_e4m3fn).view(x.shape), scales

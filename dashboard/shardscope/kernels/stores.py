@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardscope.core.errors import ShardscopeError
-from shardscope.model.hub import TIMEOUT_SECONDS
+from shardscope.model.hub import TIMEOUT_SECONDS, parse_hub_id
 
 MAX_FILES = 1000
 
@@ -17,7 +17,6 @@ class FolderStore:
 
     name: str
     resolve: Callable[[str], Path]
-    imports = ()
 
     @property
     def only_file(self) -> str | None:
@@ -42,7 +41,11 @@ class FolderStore:
             raise ShardscopeError(f"Cannot read {file}: {error.strerror}.") from None
 
     def code(self, file: str) -> str:
-        return repr(self._path(file))
+        return f"expanduser({self._path(file)!r})" if self.imports else repr(self._path(file))
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return ("from os.path import expanduser",) if self.name.startswith("~") else ()
 
     def _path(self, file: str) -> str:
         return self.name if self.only_file else os.path.join(self.name, file)
@@ -105,3 +108,16 @@ class HubStore:
 
 
 Store = FolderStore | HubStore
+
+
+def open_store(text: str, *, resolve: Callable[[str], Path] | None, use_token: bool) -> Store:
+    """A path that `resolve` allows and that exists, or else a Hub id or URL. None allows no path."""
+    text = text.strip()
+    if not text:
+        raise ShardscopeError("Name a checkpoint.")
+    if resolve and "://" not in text and os.path.exists(resolve(text)):
+        return FolderStore(text, resolve)
+    if hub := parse_hub_id(text):
+        return HubStore(*hub, use_token=use_token)
+    paths = "nor a path that exists" if resolve else "and this server reads no local paths"
+    raise ShardscopeError(f"{text[:200]!r} is not a Hub id, {paths}.")
