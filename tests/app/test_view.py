@@ -28,9 +28,15 @@ def test_the_explorer_opens_on_the_plan(plan):
     assert "24 blocks of 64" in labels(ss.view.explorer(plan), "matrix")
 
 
-@pytest.mark.parametrize("name", ["throughput", "live_kernel"])
-def test_the_other_components_draw(plan, name):
-    assert list(getattr(ss.view, name)(plan).get_root().select({"type": Plot}))
+def test_throughput_draws_the_published_results(plan):
+    assert list(ss.view.throughput(plan).get_root().select({"type": Plot}))
+
+
+def test_the_live_kernel_is_set_up_for_the_weight_asked_for(plan):
+    models = ss.view.live_kernel(plan, "self_attn.o_proj").get_root().references()
+    assert any(
+        "self_attn.o_proj" in str(getattr(model, "html", getattr(model, "text", ""))) for model in models
+    )
 
 
 def test_bad_arguments_are_named(plan):

@@ -11,7 +11,7 @@ MARKUP = '<img src="x" id="injected">'
 def upload(visitor, button, files):
     payload = [{"name": name, "mimeType": "application/json", "buffer": text} for name, text in files.items()]
     with visitor.page.expect_file_chooser() as chooser:
-        visitor.page.get_by_role("button", name=button, exact=True).click()
+        visitor.page.get_by_text(button, exact=True).click()
     chooser.value.set_files(payload)
 
 

@@ -1,6 +1,7 @@
 """Shows a Scene in one Bokeh figure. A new scene replaces four data sources and nothing else."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,11 @@ from bokeh.models import (
     Toolbar,
 )
 
-from shardscope.figures.scene import Area, Scene
+from shardscope.core.numbers import round_up
+from shardscope.figures.scene import Area, Scene, Words
 from shardscope.figures.theme import FONT
+
+_BLANK = Words(1, 1, "", 11, "#000000", False, "left")
 
 # Bokeh escapes the fields, so names and notes stay text.
 _TOOLTIP = f"""
@@ -55,6 +59,7 @@ class Canvas:
         self._sources = {
             kind: ColumnDataSource(name=f"{name}.{kind}") for kind in ("boxes", "lines", "words", "tips")
         }
+        self._word_slots = 0
         self._x, self._y = Range1d(), Range1d()
         self.plot = Plot(
             name=name,
@@ -96,7 +101,10 @@ class Canvas:
         self.plot.update(height=scene.height, background_fill_color=surface, border_fill_color=surface)
         self._x.update(start=0, end=scene.width, reset_start=0, reset_end=scene.width)
         self._y.update(start=scene.height, end=0, reset_start=scene.height, reset_end=0)
-        for kind, data in _tables(scene).items():
+        # BokehJS can throw when a source of text shrinks, and measures it again whenever its length changes.
+        self._word_slots = max(self._word_slots, round_up(len(scene.words), 32))
+        blanks = [_BLANK] * (self._word_slots - len(scene.words))
+        for kind, data in _tables(replace(scene, words=scene.words + blanks)).items():
             self._sources[kind].data = data
 
 
