@@ -1,0 +1,233 @@
+"""Candidates side by side, as rows of plain text. The page, the report and the summary all show these."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from shardscope.core.findings import Status
+from shardscope.core.numbers import gib
+from shardscope.engines.backends import AUTO
+from shardscope.measurements.conditions import NO_WORKLOAD
+from shardscope.measurements.overlay import UNITS, Result, results_for
+from shardscope.model.what_if import changes_made
+from shardscope.planning.memory import SEQUENCE_TOKENS
+from shardscope.planning.plan import Plan
+from shardscope.review.review import LETTERS
+
+MOST_WORKLOADS = 3
+NOTHING = "–"
+
+_BACKEND_NAMES = {
+    "moe_backend": "MoE",
+    "linear_backend": "linear",
+    "a2a_backend": "all-to-all",
+    "dispatch_dtype": "dispatch",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """Any of its text may be a user's: escape it."""
+
+    text: str
+    detail: str = ""
+    status: Status | None = None
+    differs: bool = False
+    """From the first candidate."""
+    result: Result | None = None
+    """The measurement that `text` quotes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    label: str
+    cells: tuple[Cell, ...]
+    kind: str = ""
+    """What its numbers are: computed, estimated, or the conditions of a measurement."""
+
+    @property
+    def uniform(self) -> bool:
+        return all(cell == self.cells[0] for cell in self.cells)
+
+
+class _Conditions(NamedTuple):
+    workload: str
+    load: str
+    metric: str
+
+
+def rows(plans: Sequence[Plan], runs: pd.DataFrame | None = None) -> list[Row]:
+    first = plans[0]
+
+    def row(label: str, kind: str, cell: Callable[[Plan], Cell]) -> Row:
+        cells = [cell(plan) for plan in plans]
+        return Row(label, tuple(replace(c, differs=c.text != cells[0].text) for c in cells), kind)
+
+    return [
+        *(row(label, "", cell) for label, cell in _settings(plans).items()),
+        row("Verdict", "computed", _verdict),
+        row("Memory a rank", "computed", lambda plan: _memory(plan, first)),
+        row("Padding a rank", "computed", _padding),
+        row("KV cache", f"estimated, in sequences of {SEQUENCE_TOKENS:,}", _cache),
+        *_throughput(plans, runs),
+    ]
+
+
+def titles(plans: Sequence[Plan]) -> list[str]:
+    """A few words for each plan: the settings in which the plans differ, the layout first."""
+    settings = _settings(plans)
+    order = ("Layout", "Engine", "GPU", "Format", "Back ends", "Model", "Memory limit")
+    columns = {label: [settings[label](plan).text for plan in plans] for label in order if label in settings}
+    varying = [label for label, texts in columns.items() if len(set(texts)) > 1]
+    columns["Layout"] = [plan.layout.label for plan in plans]
+    columns["GPU"] = [plan.gpu.name for plan in plans]
+    columns["Model"] = [text.partition("/")[2] or text for text in columns["Model"]]
+    columns["Back ends"] = [_forced(plan) or "automatic back ends" for plan in plans]
+    chosen: list[list[str]] = []
+    for label in varying:
+        told_apart = len(set(zip(*chosen, strict=True)))
+        if len(chosen) < 2 or len(set(zip(*chosen, columns[label], strict=True))) > told_apart:
+            chosen.append(columns[label])
+    return [", ".join(words) for words in zip(*chosen or [columns["Layout"]], strict=True)]
+
+
+def bar_labels(plans: Sequence[Plan]) -> list[str]:
+    return [f"{letter}: {plan.layout.label}" for letter, plan in zip(LETTERS, plans, strict=False)]
+
+
+def outcome(plan: Plan) -> tuple[str, Status]:
+    """A word, and the status to mark it with. A layout that loads but does not fit must not look like good news."""
+    if plan.status.loads and plan.fits is False:
+        return "Too big", Status.REFUSED
+    return plan.status.value.capitalize(), plan.status
+
+
+def _settings(plans: Sequence[Plan]) -> dict[str, Callable[[Plan], Cell]]:
+    settings: dict[str, Callable[[Plan], Cell]] = {
+        "Model": lambda plan: Cell(_model(plan, plans)),
+        "Format": lambda plan: Cell(_format(plan)),
+        "GPU": lambda plan: Cell(f"{plan.gpu.name}, {gib(plan.gpu.memory_bytes)}"),
+        "Layout": lambda plan: Cell(
+            f"{plan.layout.label} on {plan.layout.gpus} GPU{'s' * (plan.layout.gpus > 1)}"
+        ),
+        "Engine": lambda plan: Cell(plan.release.label),
+        "Back ends": lambda plan: Cell(_forced(plan) or "automatic"),
+    }
+    if len({plan.memory_fraction for plan in plans}) > 1:
+        settings["Memory limit"] = lambda plan: Cell(f"{plan.memory_fraction * 100:g}% of memory")
+    return settings
+
+
+def _model(plan: Plan, plans: Sequence[Plan]) -> str:
+    """Uploaded configs often share a name, which must not hide that they differ."""
+    model, changes = plan.model, changes_made(plan.model)
+    configs: list[object] = []
+    for other in (each.model for each in plans):
+        if (other.name, changes_made(other)) == (model.name, changes) and other.documents not in configs:
+            configs.append(other.documents)
+    remarks = [*changes, *[f"config {configs.index(model.documents) + 1}"] * (len(configs) > 1)]
+    return f"{model.name} ({'; '.join(remarks)[:300]})" if remarks else model.name
+
+
+def _format(plan: Plan) -> str:
+    format = plan.model.main_format
+    return format.label + ", at load" * (format.method == "online")
+
+
+def _forced(plan: Plan) -> str:
+    chosen = plan.backends.to_dict()
+    return ", ".join(
+        f"{chosen[name]} {label}" for name, label in _BACKEND_NAMES.items() if chosen[name] != AUTO
+    )
+
+
+def _verdict(plan: Plan) -> Cell:
+    word, status = outcome(plan)
+    return Cell(word, plan.verdict, status)
+
+
+def _memory(plan: Plan, first: Plan) -> Cell:
+    if plan.memory is None:
+        return Cell(NOTHING)
+    held = plan.memory.fullest.total
+    extra = held - first.memory.fullest.total if first.memory else 0
+    against = f"; {gib(abs(extra))} {'more' if extra > 0 else 'less'} than A" if abs(extra) >= 2**26 else ""
+    supposing = ", if it loaded" * (plan.status is Status.REFUSED)
+    return Cell(gib(held), f"of {gib(plan.memory.budget_bytes)} usable{supposing}{against}")
+
+
+def _padding(plan: Plan) -> Cell:
+    if plan.memory is None:
+        return Cell(NOTHING)
+    held = plan.memory.fullest
+    if not held.padding:
+        return Cell("none")
+    share = held.padding / held.total
+    return Cell(
+        gib(held.padding), f"{f'{share:.1%}' if share >= 0.001 else 'under 0.1%'} of the rank's weights"
+    )
+
+
+def _cache(plan: Plan) -> Cell:
+    tokens = plan.memory.cache_tokens if plan.memory and plan.works else None
+    return Cell(f"up to {float(f'{tokens:.3g}'):,.0f} tokens" if tokens else NOTHING)
+
+
+def _throughput(plans: Sequence[Plan], runs: pd.DataFrame | None) -> Iterator[Row]:
+    """Figures share a row only if their workload, load and unit are the same. None is ever called best."""
+    # A run on another release or GPU says nothing about a plan that fails.
+    found = [[result for result in results_for(plan, runs) if plan.works or result.exact] for plan in plans]
+    measured = [_by_conditions(results) for results in found]
+    shared = _shared_conditions(measured)
+    for key in shared:
+        cells = [_measured(plan, each.get(key)) for plan, each in zip(plans, measured, strict=True)]
+        yield Row("Throughput", tuple(cells), f"{key.workload}, {key.load}")
+    cells = [
+        Cell("see above")
+        if any(key in each for key in shared)
+        else _measured(plan, next(iter(results), None), conditions=True)
+        for plan, each, results in zip(plans, measured, found, strict=True)
+    ]
+    if any(cell.result for cell in cells):
+        yield Row("Throughput", tuple(cells), "no workload in common: not comparable" * (len(plans) > 1))
+    elif not shared:
+        yield Row("Throughput", tuple(cells))
+
+
+def _by_conditions(results: Sequence[Result]) -> dict[_Conditions, Result]:
+    found: dict[_Conditions, Result] = {}
+    for result in results:
+        if result.concurrency and result.workload != NO_WORKLOAD:
+            found.setdefault(_Conditions(result.workload, result.load, result.metric), result)
+    return found
+
+
+def _shared_conditions(measured: Sequence[dict[_Conditions, Result]]) -> list[_Conditions]:
+    """Those under which two or more candidates have a figure, the most widely shared first."""
+    counts = Counter(key for each in measured for key in each)
+    return [key for key, count in counts.most_common(MOST_WORKLOADS) if count > 1]
+
+
+def _measured(plan: Plan, result: Result | None, *, conditions: bool = False) -> Cell:
+    if result is None:
+        return Cell("not measured")
+    unrecorded = {"back ends": _forced(plan), "what-if changes": changes_made(plan.model)}
+    differences = [*result.differs, *(f"{what} not recorded" for what, used in unrecorded.items() if used)]
+    details = [
+        f"{result.workload}, {result.load}" if conditions else "",
+        UNITS[result.metric][1] if result.metric == "unspecified_tok_s" else "",
+        f"{result.failed:,} requests failed" if result.failed else "",
+        result.kind + (f", near match: {'; '.join(differences)}" if differences else ""),
+    ]
+    return Cell(result.text, "; ".join(filter(None, details)), result=result)
+
+
+def sources(compared: Sequence[Row]) -> list[str]:
+    """Where each measured figure in these rows comes from."""
+    results = (cell.result for row in compared for cell in row.cells if cell.result)
+    return list(
+        dict.fromkeys(f"{r.kind.capitalize()}, {r.setup}: {r.source or 'source not stated'}" for r in results)
+    )

@@ -1,0 +1,80 @@
+"""A design review: the plans under discussion, what was measured, and what people wrote about them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from shardscope.planning.plan import Plan
+from shardscope.planning.search import MAX_SEARCH_GPUS, ranked_layouts
+
+LETTERS = "ABCD"
+MAX_CANDIDATES = len(LETTERS)
+MAX_TITLE, MAX_NOTE = 200, 20_000
+
+# Control codes but tab and line feed, and halves of surrogate pairs, which UTF-8 cannot carry.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    plan: Plan
+    weight: str = ""
+    """The key of `plan.weights` to draw; empty for the worst one."""
+    note: str = ""
+
+    def is_plan(self, other: Plan) -> bool:
+        """Whether `other` is the same launch of the same config, however each was loaded."""
+        mine, theirs = self.plan.model, other.model
+        return self.plan.options == other.options and (
+            mine is theirs or (mine.name, mine.documents) == (theirs.name, theirs.documents)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    view: Candidate
+    """What was on screen."""
+    gpus: int
+    """How many GPUs the reviewers have."""
+    candidates: tuple[Candidate, ...] = ()
+    title: str = ""
+    notes: str = ""
+    runs: pd.DataFrame | None = None
+    timings: pd.DataFrame | None = None
+
+    @property
+    def compared(self) -> tuple[Candidate, ...]:
+        """The candidates; while there are none, the view and its best alternatives."""
+        return self.candidates or with_alternatives(self.view, self.gpus)
+
+    @property
+    def heading(self) -> str:
+        first = (self.candidates or (self.view,))[0]
+        return self.title.strip() or f"Design review: {first.plan.model.name}"
+
+
+def with_alternatives(first: Candidate, gpus: int) -> tuple[Candidate, ...]:
+    """`first`, then its best fixes; where it needs none, the best other layouts on `gpus` GPUs."""
+    chosen = [first]
+    # The same weight in every picture shows what each alternative does about it.
+    drawn = first.plan.weights.get(first.weight) or first.plan.worst_weight
+    weight = drawn.weight.name if drawn else ""
+    for plan in _alternatives(first.plan, max(gpus, first.plan.layout.gpus)):
+        if not any(candidate.is_plan(plan) for candidate in chosen):
+            chosen.append(Candidate(plan, weight if weight in plan.weights else ""))
+        if len(chosen) == MAX_CANDIDATES:
+            break
+    return tuple(chosen)
+
+
+def _alternatives(plan: Plan, gpus: int) -> Iterator[Plan]:
+    if fixes := plan.fixes(gpus=gpus):
+        yield from (fix.plan for fix in fixes)
+    elif gpus <= MAX_SEARCH_GPUS:
+        yield from ranked_layouts(plan, gpus)

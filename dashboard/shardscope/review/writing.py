@@ -1,0 +1,73 @@
+"""A review as the text of a review file. docs/reviews.md defines the format."""
+
+import json
+import re
+from typing import Any
+
+from shardscope.core.files import check_nesting, check_size
+from shardscope.measurements.schema import to_records
+from shardscope.planning.plan import Plan
+from shardscope.review.review import Candidate, Review
+
+FORMAT = "shardscope-review"
+VERSION = 1
+"""Raise it with any new field, here or in the measurements schema: readers refuse fields they do not know."""
+MAX_REVIEW_BYTES = 128 * 2**20
+
+_STRING_OR_CONSTANT = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|NaN')
+# Configs do hold Infinity, which JSON lacks. A number too large for a float reads back as the same value.
+_AS_JSON = {"Infinity": "1e999", "NaN": "null"}
+
+
+def review_text(review: Review) -> str:
+    """The same review always gives the same text, so that a file under version control diffs cleanly."""
+    models: list[dict[str, Any]] = []
+    profiles: list[dict[str, Any]] = []
+
+    def stored(candidate: Candidate) -> dict[str, Any]:
+        plan, model = candidate.plan, candidate.plan.model
+        config = {"name": model.name, "origin": model.origin, "source": model.source}
+        return {
+            "model": _place(models, {**config, "files": dict(model.documents)}),
+            "gpu": _place(profiles, plan.gpu.to_dict()),
+            "options": {name: value for name, value in plan.options.items() if name != "gpu"},
+            "weight": candidate.weight,
+        }
+
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "title": review.title,
+        "notes": review.notes,
+        "candidates": [
+            {**stored(each), "note": each.note, "result": result_of(each.plan)} for each in review.candidates
+        ],
+        "view": {**stored(review.view), "gpu_count": review.gpus},
+        "models": models,
+        "gpus": profiles,
+    }
+    check_nesting(document, "The review")
+    head = _STRING_OR_CONSTANT.sub(
+        lambda found: _AS_JSON.get(found[0], found[0]), json.dumps(document, indent=2, ensure_ascii=False)
+    )
+    tables = f'"runs": {_rows(to_records(review.runs))},\n  "timings": {_rows(to_records(review.timings))}'
+    content = f"{head[:-2]},\n  {tables}\n}}\n".encode(errors="backslashreplace")
+    # Never write what could not be opened again.
+    check_size(len(content), MAX_REVIEW_BYTES, "The review")
+    return content.decode()
+
+
+def result_of(plan: Plan) -> dict[str, Any]:
+    """Stored so that a reader can tell when newer rules no longer give what the reviewers saw."""
+    return {"status": plan.status.value, "fits": plan.fits, "weight_bytes": plan.weight_bytes}
+
+
+def _place(table: list[dict[str, Any]], entry: dict[str, Any]) -> int:
+    if entry not in table:
+        table.append(entry)
+    return table.index(entry)
+
+
+def _rows(records: list[dict[str, Any]]) -> str:
+    lines = ",\n".join(f"    {json.dumps(record, ensure_ascii=False)}" for record in records)
+    return f"[\n{lines}\n  ]" if records else "[]"
