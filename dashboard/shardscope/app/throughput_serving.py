@@ -28,9 +28,7 @@ class ServingCard:
         self._wanted_view: str | None = None
         self._drawing = False
         self._title, self._legend = Block(), Block(max_width=400, styles={"flex": "0 1 36%"})
-        self._view = pmui.RadioButtonGroup(
-            options=["total"], size="small", variant="outlined", sx=_BUTTONS, margin=(10, 0, 0, 0)
-        )
+        self._view = pmui.RadioButtonGroup(options=["total"], size="small", sx=_BUTTONS, margin=(10, 0, 0, 0))
         self._workload = select("Workload", [_ALL], _ALL, 180)
         self._chart = Chart("serving", 300, tools="box_zoom,reset,save")
         self._pane = pn.pane.Bokeh(self._chart.plot, margin=0, sizing_mode="stretch_width")
