@@ -64,6 +64,14 @@ def test_marlin_can_be_turned_off_where_one_variable_forces_it_everywhere():
     assert (state.plan.backends.moe, state.plan.backends.linear) == ("auto", "auto")
 
 
+def test_the_weight_on_screen_gives_way_to_one_that_stops_the_launch():
+    state = State()
+    state.change(tp=4)
+    assert state.weight == "experts.gate_up_proj"
+    state.change(tp=6)
+    assert state.weight_plan.weight.name == "self_attn.qkv_proj"
+
+
 def test_fewer_gpus_shrink_the_layout():
     state = State()
     state.change_gpus(4)

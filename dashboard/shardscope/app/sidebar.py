@@ -25,7 +25,8 @@ MEMORY_FRACTIONS = (0.7, 0.8, 0.85, 0.9, 0.95, 0.98)
 WORST = "The worst one"
 TERMS = (
     '<p class="hint" style="margin-top: 5px"><b>TP</b> slices every matrix across GPUs. '
-    "<b>EP</b> deals out whole experts. <b>DP</b> runs copies of attention. <b>PP</b> shares out layers.</p>"
+    "<b>EP</b> deals out whole experts. <b>DP</b> runs copies of attention. <b>PP</b> shares out layers. "
+    "A <b>rank</b> is one GPU.</p>"
 )
 MORE = {
     "linear_backend": "Linear back end",
@@ -112,6 +113,8 @@ class Sidebar(Viewer):
             self._examples.html = self._example_list()
             facts = [model.main_format.label, f"{model.layer_count} layers"]
             facts += [f"{model.experts} experts"] if model.experts else []
+            name = model.name.rpartition("/")[2]
+            facts = [name[:80], *facts] if len(name) > 26 else facts
             about = f'title="{escape(model.source)}">{escape(" · ".join(facts))}'
             self._about_model.html = f'<p class="hint" style="margin: 3px 0 0 2px" {about}</p>'
 

@@ -51,6 +51,12 @@ class State(Selection):
         with hold():
             self.param.update(plan=plan, weight=weight if weight in plan.weights else "", **values)
 
+    def move_to(self, plan: Plan, **others: Any) -> None:
+        """Like `open`, but stay with the weight on screen, unless another one now stops the launch."""
+        placed = plan.weights.get(self.weight) if plan.model is self.plan.model else None
+        stays = placed and (plan.status.loads or not placed.status.loads)
+        self.open(plan, weight=self.weight if stays else "", **others)
+
     def open_example(self, example: Example) -> None:
         plan, tab = example.plan(), "live" if example.scale_layouts else "layout"
         self.open(plan, weight=example.weight or "", example=example, tab=tab, gpus=USUAL_GPUS)
@@ -67,7 +73,7 @@ class State(Selection):
         """Change the model or some of `ss.plan`'s options, and let the others follow where they must."""
         with self.reporting():
             options = _following(self.plan, model or self.plan.model, changes)
-            self.open(self.plan.replace(model=model, **options), weight="" if model else self.weight)
+            self.move_to(self.plan.replace(model=model, **options))
 
     def change_gpus(self, gpus: int) -> None:
         """With fewer GPUs than the layout needs, fall back to plain TP over all of them."""
@@ -76,7 +82,7 @@ class State(Selection):
             return
         with self.reporting():
             options = _following(self.plan, self.plan.model, {"tp": gpus, "dp": 1, "pp": 1, "replicas": 1})
-            self.open(self.plan.replace(**options), weight=self.weight, gpus=gpus)
+            self.move_to(self.plan.replace(**options), gpus=gpus)
 
 
 def _following(plan: Plan, model: Model, changes: dict[str, Any]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Verdict(Viewer):
 
     def _apply(self, label: str) -> None:
         if label in self._fixes:
-            self._state.open(self._fixes[label].plan, weight=self._state.weight)
+            self._state.move_to(self._fixes[label].plan)
 
     def __panel__(self) -> Markup:
         return self._markup

@@ -14,7 +14,7 @@ from shardscope.figures.canvas import Canvas
 from shardscope.figures.layout_map_results import draw_result, draw_results_elsewhere
 from shardscope.figures.scene import Area, Pen, Scene, Tip, text_width
 from shardscope.figures.theme import MARKS, MEANINGS, palette
-from shardscope.measurements.overlay import results_elsewhere
+from shardscope.measurements.overlay import results_elsewhere, results_for
 from shardscope.planning.grid import layout_grid
 from shardscope.planning.plan import Plan
 
@@ -23,7 +23,7 @@ WIDTH = 1100
 WIDTH_FOR_RESULTS = 780
 """With less, results that have no column are left out."""
 MOST_ROWS = 11
-NARROWEST_COLUMN, WIDEST_COLUMN = 23, 84
+NARROWEST_COLUMN, WIDEST_COLUMN = 23, 130
 HEAD, FOOT = 62, 70
 
 
@@ -79,16 +79,21 @@ def layout_map_scene(
     selected = weight or (plan.worst_weight.weight.name if plan.worst_weight else "")
     labels = [(row.label, selected in row.weights) for row in rows]
     heights = [table.top + (index + 0.5) * row_height for index in range(len(rows))]
-    labels += [("Whole model", True), ("GiB per GPU, computed", False), ("tok/s (* near match)", False)]
+    labels += [("Whole model", True), ("GiB per GPU, computed", False), ("Measured tok/s, * near", False)]
     heights += [table.bottom + 13, table.bottom + 34, table.bottom + 51]
     for (label, bold), y in zip(labels, heights, strict=True):
         colour = scene.colours.ink if bold else scene.colours.muted
         scene.write(table.left, y, label, room=label_width - 2, size=11, bold=bold, colour=colour)
+    measured = any(results_for(each, runs) for each in plans)
     for index, each in enumerate(plans):
         column = table._replace(left=left + index * step, right=left + (index + 1) * step)
         current = each.layout == plan.layout
-        _draw_column(scene, column, each, rows, selected if current else None)
+        _draw_column(scene, column, each, rows, selected if current else None, 61 if measured else 43)
         draw_result(scene, column._replace(top=table.bottom + 43, bottom=table.bottom + 60), each, runs)
+    if not measured:
+        wordings = ["None for these layouts. You can import your own on the Throughput tab.", "None"]
+        room = table.right - left
+        scene.write(left + 4, heights[-1], wordings, room=room, size=11, colour=scene.colours.muted)
     return scene
 
 
@@ -143,10 +148,12 @@ def _draw_status(scene: Scene, area: Area, status: Status, role: str, *, solid: 
     )
 
 
-def _draw_column(scene: Scene, area: Area, plan: Plan, rows: Sequence[_Row], selected: str | None) -> None:
+def _draw_column(
+    scene: Scene, area: Area, plan: Plan, rows: Sequence[_Row], selected: str | None, foot: int
+) -> None:
     """`selected` is the weight on screen, if this is the layout on screen."""
     colours, label, x = scene.colours, plan.layout.label, area.centre[0]
-    whole = Area(area.left, area.top - 28, area.right, area.bottom + 61)
+    whole = Area(area.left, area.top - 28, area.right, area.bottom + foot)
     if selected is not None:
         scene.box(whole, colours.wash(colours.accent, 0.1), role="current")
         scene.frame(whole, Pen(colours.accent, 2))

@@ -11,7 +11,7 @@ from shardscope.model.weights import Weight
 from shardscope.planning.plan import WeightPlan
 from shardscope.sharding.geometry import Shard, Span, Split
 
-FINEST_GRID = 3
+FINEST_GRID = 2.5
 """Pixels between grid lines below which they would only darken the picture."""
 MOST_SLICES = 64
 WIDEST_MATRIX = 380
@@ -123,7 +123,7 @@ class _Painter:
             self._shard_piece(area, split, index, range(rank, rank + cut.copies), rows, columns, loaded=False)
             if rank and (thickness := min(area.width, area.height)) >= 2 * FINEST_GRID:
                 ends = area._replace(bottom=area.top) if by_rows else area._replace(right=area.left)
-                self.scene.line(*ends, Pen(self.scene.colours.ink, 1.5 if thickness > 10 else 0.6))
+                self.scene.line(*ends, Pen(self.scene.colours.ink, 1.5 if thickness > 8 else 0.6))
 
     def row_shards(self, area: Area, split: Split, label_room: float) -> None:
         scene = self.scene
@@ -246,10 +246,13 @@ class _Painter:
         scene.box(area, fill, role="piece")
         extent = f"{_range('row', rows.start, rows.stop)}, {_range('column', columns.start, columns.stop)}"
         scene.tips.append(Tip(area, name, f"{owner}: {extent}" if owner else "", _grid(rows, columns, block)))
-        pen = Pen(scene.colours.surface, alpha=0.7)
-        for y in _grid_lines(rows, block[0] if block else WHOLE, area.height):
+        block_rows, block_columns = block or (WHOLE, WHOLE)
+        # Light lines make tiles of large cells, but wash small ones out.
+        large = area.width * block_columns / columns.size >= 4.5
+        pen = Pen(scene.colours.surface, alpha=0.65) if large else Pen(scene.colours.ink, alpha=0.17)
+        for y in _grid_lines(rows, block_rows, area.height):
             scene.line(area.left, area.top + y, area.right, area.top + y, pen)
-        for x in _grid_lines(columns, block[1] if block else WHOLE, area.width):
+        for x in _grid_lines(columns, block_columns, area.width):
             scene.line(area.left + x, area.top, area.left + x, area.bottom, pen)
 
 

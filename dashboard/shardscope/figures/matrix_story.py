@@ -210,7 +210,9 @@ def _sliced(placed: WeightPlan, split: Split) -> Story:
     named = f" of {part.name}" if len({p.rows for p in weight.parts}) > 1 and not by_columns else ""
     headline = _headline(f"{cut.total} {measure}{named}", cut, pieces, stored, lanes[-1], part)
     explanation = _about_scales(weight.format)
-    if split.padded and not stored.cut:
+    if isinstance(lanes[-1], Units):
+        explanation = "Weights share one scale a block. Refining copies each scale onto smaller blocks, which no edge cuts."
+    elif split.padded and not stored.cut:
         explanation = "Padding is zeros added to reach a size that the kernel accepts. It changes no result."
         if recut:
             explanation = f"An even split would give {number(cut.total / pieces)} each. {explanation}"
@@ -271,7 +273,7 @@ def _headline(width: str, cut: Cut, pieces: int, stored: Units, last: Units | Sh
         outcome = f"{len(stored.cut)} of the {ceil_div(cut.total, stored.side)} {stored.noun}s"
         outcome += " is cut" if len(stored.cut) == 1 else " are cut"
         if isinstance(last, Units):
-            outcome += f", so their scales are copied onto blocks of {last.side}"
+            outcome = f"the scales are refined to blocks of {last.side}"
         return f"{division}, which is {in_units} of {stored.side}: {outcome}"
     if cut.allocated > cut.step:
         return f"{division}, {padding}"
