@@ -13,6 +13,7 @@ import shardscope as ss
 from shardscope.cli.bench import bench
 from shardscope.kernels import benchmark
 from shardscope.kernels.timing import Samples, time_in_turns
+from tests.kernels.on_device import missed_targets
 
 CPU = torch.device("cpu")
 
@@ -83,3 +84,16 @@ def test_kernels_and_device_tests_import_without_the_dashboards_libraries(reques
         [sys.executable, "-c", code], cwd=request.config.rootpath, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_gpu_targets_are_judged_from_the_json(command):
+    timings = json.loads(command("--device", "cpu", "--json").stdout)["timings"]
+    for timing in timings:
+        timing |= {"gb_s": 100, "median_us": 10}
+    assert list(missed_targets(timings)) == []
+    timings[0] |= {"gb_s": 84}
+    timings.append(timings[0] | {"implementation": "torch.compile", "median_us": 8})
+    assert list(missed_targets(timings)) == [
+        "FP8 per tensor reaches 84% of the copy's bandwidth",
+        "FP8 per tensor takes 1.25× as long as torch.compile",
+    ]

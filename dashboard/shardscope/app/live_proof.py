@@ -29,7 +29,7 @@ class ProofSection(RunningSection):
     def __init__(self, selection: Selection, access: Access) -> None:
         super().__init__(selection, access, "Run proof")
         self._tokens = select("Tokens", {str(count): count for count in (1, 32, 256, 1024)}, 90, value=32)
-        self._experts = select("Experts", EXPERT_CHOICES, 210)
+        self._experts = select("Experts to run", EXPERT_CHOICES, 210)
         for control in (self._tokens, self._experts):
             control.param.watch(self._start_over, "value")
         self._card = pn.Column(margin=(4, 0), sizing_mode="stretch_width", styles=CARD | {"padding": "6px"})

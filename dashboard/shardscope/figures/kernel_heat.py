@@ -1,12 +1,12 @@
 """Heat maps of a kernel run: a shard's scales and errors, and where each strategy goes wrong."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from bokeh.models import (
     BasicTicker,
     BoxZoomTool,
-    ColorBar,
     ColumnDataSource,
     CustomJSHover,
     FixedTicker,
@@ -16,6 +16,7 @@ from bokeh.models import (
     Range1d,
     ResetTool,
 )
+from bokeh.models.annotations.legends import ColorBar
 from bokeh.palettes import Viridis256, interp_palette
 from bokeh.plotting import figure
 
@@ -40,7 +41,7 @@ def scale_figure(run: ShardRun, *, dark: bool, height: int) -> figure:
 def error_figure(run: ShardRun, *, dark: bool, height: int) -> figure:
     colours = palette(dark)
     amber = colours.status[Status.PADDED]
-    ramp = interp_palette([colours.wash(amber, 0.12), amber], 256)
+    ramp = interp_palette((colours.wash(amber, 0.12), amber), 256)
     return _shard_figure(run, run.error_maps, "errors", "Error", 100, "%.2f%%", ramp, dark, height)
 
 
@@ -58,7 +59,7 @@ def _shard_figure(
     colours, (rows, columns), cell = palette(dark), maps[0].shape, maps[0].cell
     real_rows, real_columns = run.job.shape[-2] // len(maps), run.job.shape[-1]
     tops = [part * rows for part in range(len(maps))]
-    plot = _blank(f"live.{name}", Range1d(0, columns), Range1d(rows * len(maps), 0), height)
+    plot = _blank(f"live.{name}", (0, columns), (rows * len(maps), 0), height)
     plot.update(
         toolbar_location="above",
         toolbar_inner=True,
@@ -77,7 +78,8 @@ def _shard_figure(
     down, across = images[0].shape
     source = ColumnDataSource({"image": images, "y": tops}, name=f"live.{name}.cells")
     # A short last block overhangs: the next part is drawn over it, and the frame clips the last one.
-    cells = plot.image(source=source, x=0, y="y", dw=across * cell[1], dh=down * cell[0], color_mapper=mapper)
+    cells = plot.image(source=source, x=0, y="y", dw=across * cell[1], dh=down * cell[0])
+    cells.glyph.color_mapper = mapper
     place = CustomJSHover(args={"rows": rows, "cell": list(cell)}, code=_PLACE)
     tips = [(noun, f"@image{{{pattern.replace('.1e', '.3e')}}}"), ("Covers", "$x{place}")]
     plot.add_tools(
@@ -88,7 +90,9 @@ def _shard_figure(
 
     boxes = [(0, columns, top + real_rows, top + rows) for top in tops if real_rows < rows]
     boxes += [(real_columns, columns, top, top + real_rows) for top in tops if real_columns < columns]
-    sides = {side: [box[i] for box in boxes] for i, side in enumerate(("left", "right", "top", "bottom"))}
+    sides: dict[str, Any] = {
+        side: [box[i] for box in boxes] for i, side in enumerate(("left", "right", "top", "bottom"))
+    }
     padding = plot.quad(source=ColumnDataSource(sides, name=f"live.{name}.padding"), line_color=None).glyph
     padding.update(fill_color=colours.surface, fill_alpha=0.72)
     padding.update(hatch_pattern="/", hatch_color=colours.muted, hatch_scale=8)
@@ -129,25 +133,28 @@ def proof_figure(proof: Proof, *, dark: bool, height: int) -> figure:
     colours, count = palette(dark), len(proof.outcomes)
     first = proof.outcomes[0].error_map
     (rows, columns), wide = first.shape, 1 - PROOF_GAP
-    plot = _blank("live.proof", Range1d(0, count), Range1d(rows, 0), height)
+    plot = _blank("live.proof", (0, count), (rows, 0), height)
     plot.axis.visible = False
     plot.min_border = 0
     lefts = [index + PROOF_GAP / 2 for index in range(count)]
     images = [(100 * one.error_map.values).astype(np.float32) for one in proof.outcomes]
     titles = [one.title for one in proof.outcomes]
     source = ColumnDataSource({"image": images, "x": lefts, "title": titles}, name="live.proof.cells")
-    ramp = interp_palette([colours.neutral, colours.status[Status.REFUSED]], 256)
+    ramp = interp_palette((colours.neutral, colours.status[Status.REFUSED]), 256)
     mapper = LinearColorMapper(palette=ramp, low=0, high=_FULL_ERROR_PERCENT, nan_color=_CLEAR)
     down, across = first.values.shape
     size = {"dw": wide * across * first.cell[1] / columns, "dh": down * first.cell[0]}
-    cells = plot.image(source=source, x="x", y=0, color_mapper=mapper, **size)
+    cells = plot.image(source=source, x="x", y=0, **size)
+    cells.glyph.color_mapper = mapper
 
     edges = []
     for left, one in zip(lefts, proof.outcomes, strict=True):
         for edge in one.shard_edges if len(one.shard_edges) <= _MOST_GRID_LINES else ():
             x = left + wide * edge / columns
             edges.append((left, edge, left + wide, edge) if proof.axis == "rows" else (x, 0, x, rows))
-    ends = {end: [edge[i] for edge in edges] for i, end in enumerate(("x0", "y0", "x1", "y1"))}
+    ends: dict[str, Any] = {
+        end: [edge[i] for edge in edges] for i, end in enumerate(("x0", "y0", "x1", "y1"))
+    }
     plot.segment(source=ColumnDataSource(ends), line_color=colours.ink, line_alpha=0.6)
 
     place = CustomJSHover(
@@ -165,17 +172,24 @@ def proof_legend() -> str:
     return f"grey is exact, and full red is {_FULL_ERROR_PERCENT}% or more off"
 
 
-def _blank(name: str, x: Range1d, y: Range1d, height: int) -> figure:
-    plot = figure(name=name, x_range=x, y_range=y, height=height, tools="", toolbar_location=None)
+def _blank(name: str, x: tuple[int, int], y: tuple[int, int], height: int) -> figure:
+    plot = figure(
+        name=name,
+        x_range=Range1d(start=x[0], end=x[1]),
+        y_range=Range1d(start=y[0], end=y[1]),
+        height=height,
+        tools="",
+        toolbar_location=None,
+    )
     plot.sizing_mode = "stretch_width"
     plot.grid.visible = False
     return plot
 
 
-def _mark(axis: object, labels: dict[int, str], length: int) -> None:
+def _mark(axis: Any, labels: dict[int, str], length: int) -> None:
     kept: dict[int, str] = {}
     for at, text in labels.items():
         if all(abs(at - other) > _LEAST_TICK_GAP * length for other in kept):
             kept[at] = text
-    axis.ticker = FixedTicker(ticks=sorted(kept))  # type: ignore[attr-defined]
-    axis.major_label_overrides = kept  # type: ignore[attr-defined]
+    axis.ticker = FixedTicker(ticks=sorted(kept))
+    axis.major_label_overrides = kept

@@ -34,8 +34,16 @@ def prove_on_ranks(
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     """Run a layer's ranks in torchrun's processes. With fewer processes than ranks, each runs several."""
-    backends = {"moe_backend": moe_backend, "linear_backend": linear_backend}
-    planned = plan(load_model(model), gpu=gpu, tp=tp, ep=ep, dp=dp, engine=engine, **backends)
+    planned = plan(
+        load_model(model),
+        gpu=gpu,
+        tp=tp,
+        ep=ep,
+        dp=dp,
+        engine=engine,
+        moe_backend=moe_backend,
+        linear_backend=linear_backend,
+    )
     with _process_group(device) as place:
         proof = prove(planned, weight, tokens=tokens, experts=experts, device=place, distributed=True)
         if dist.get_rank() == 0:

@@ -1,6 +1,7 @@
 """Running the quantize-and-pad kernel on one rank's shard, and measuring what it did."""
 
 import math
+import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -96,10 +97,9 @@ def _measure(job: ShardJob, x: Tensor, code: str, progress: Progress) -> ShardRu
         padded_k=spec.shape[-1],
         moved_bytes=bytes_moved(x, spec),
     )
-    copy = samples.get("copy")
-    copied = copy and copy.timing(op="copy", implementation="copy", n=None, k=None, moved_bytes=2 * x.nbytes)
+    copy_gb_s = 2 * x.nbytes / statistics.median(samples["copy"].times_us) / 1e3 if x.numel() else None
     reason = (no_gpu_reason() if x.is_cpu else "") or why_not_triton(x.device, spec)
-    return ShardRun(job, timing, copied and copied.gb_s, reason, error, padding_is_zero, scales, errors, code)
+    return ShardRun(job, timing, copy_gb_s, reason, error, padding_is_zero, scales, errors, code)
 
 
 def _inspect(

@@ -8,6 +8,8 @@ Values are widened and rounded with integer arithmetic wherever Triton's interpr
 so that the interpreter tests what the GPU runs. Only the E4M3 cast and the fused multiply-add differ.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
@@ -22,7 +24,7 @@ NEGLIGIBLE = tl.constexpr(recipes.NEGLIGIBLE)
 WHOLE_NUMBERS = tl.constexpr(1.5 * 2**23)
 INFINITY_BITS = tl.constexpr(0x7F800000)
 
-Value = tl.tensor
+Value: TypeAlias = tl.tensor
 
 
 @triton.jit

@@ -84,8 +84,8 @@ def prepare(x: Tensor, spec: Spec, *, native_fp8: bool) -> tuple[list[Launch], Q
     align = math.gcd(8 if spec.packed else 16, columns, spec.columns, *strides)
     if align < 8 or x.data_ptr() % 16:
         align = 1
-    source = x.view(torch.int16) if x.dtype == torch.bfloat16 else x
-    strides = [stride // align for stride in strides]
+    source: Tensor = x.view(torch.int16) if x.dtype == torch.bfloat16 else x
+    steps = strides[0] // align, strides[1] // align
 
     data = x.new_empty(spec.data_shape, dtype=torch.uint8)
     scales = x.new_empty(spec.scale_shape, dtype=recipe.raw_scale_dtype)
@@ -99,7 +99,7 @@ def prepare(x: Tensor, spec: Spec, *, native_fp8: bool) -> tuple[list[Launch], Q
             ceil_div(columns, _AMAX_TILE["TILE_COLUMNS"]),
             ceil_div(all_rows, _AMAX_TILE["TILE_ROWS"]),
         )
-        arguments = (source, tops, *strides, all_rows, columns // align)
+        arguments = (source, tops, *steps, all_rows, columns // align)
         constants = {"FINITE_ONLY": spec.format == "nvfp4", "ALIGN": align, **_AMAX_TILE}
         launches.append(Launch(amax_kernel, (across, down, spec.matrices), arguments, constants, 8))
 
@@ -118,7 +118,7 @@ def prepare(x: Tensor, spec: Spec, *, native_fp8: bool) -> tuple[list[Launch], Q
         Launch(
             quantize_kernel,
             _grid(spec, tiling),
-            (*pointers, *strides, *shapes, *spec.scale_shape[-2:]),
+            (*pointers, *steps, *shapes, spec.scale_shape[-2], spec.scale_shape[-1]),
             options | tiling,
             _warps(tiling["TILE_ROWS"] * tiling["TILE_COLUMNS"], align),
             _registers(spec.format, align),
