@@ -33,7 +33,7 @@ def test_own_configs_and_gpus_work_like_shipped_ones(visitor):
     )
     sentence = ss.plan(nano, gpu="h100", tp=4).verdict
     expect(verdict).to_contain_text(sentence)
-    expect(page.get_by_role("note")).to_contain_text("cannot carry your own config")
+    expect(page.get_by_role("note").first).to_contain_text("cannot carry your own config")
     expect(page).to_have_url(re.compile("model=own"))
 
     for text, cause in (('{"architectures": [', "not valid JSON"), ("someone/not-shipped", "Hub")):

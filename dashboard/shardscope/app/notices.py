@@ -1,4 +1,4 @@
-"""What stands above every tab: bad input, what is loading, and what a link cannot carry."""
+"""What the page tells a visitor unasked: bad input, what is loading, and what a link cannot carry."""
 
 from html import escape
 from typing import Any
@@ -12,30 +12,47 @@ from shardscope.core.numbers import listed
 
 
 class Notices(Viewer):
-    def __init__(self, state: State, *, has_address: bool) -> None:
+    """Stays in sight above every tab."""
+
+    def __init__(self, state: State) -> None:
         super().__init__()
-        self._state, self._has_address = state, has_address
-        self._markup = Markup(self._act)
+        self._state = state
+        sticky = {"position": "sticky", "top": "4px", "z-index": "10"}
+        self._markup = Markup(lambda _: state.param.update(message=""), styles=sticky)
         self._draw()
-        state.param.watch(self._draw, ["message", "busy", "plan", "tab"])
+        state.param.watch(self._draw, ["message", "busy"])
 
     def _draw(self, *_: Any) -> None:
-        state, notices = self._state, []
-        if state.message:
-            notices.append(_notice("alert", state.message, button("dismiss", "Dismiss")))
-        if state.busy:
-            notices.append(_notice("note", state.busy))
-        if self._has_address and state.tab == "layout" and (lacking := uncarried(state.plan)):
-            text = f"A link cannot carry your own {listed(lacking)}. To share this view, save a review file."
-            notices.append(_notice("note", text, button("compare", "Open the Compare tab")))
-        self._markup.html = "".join(notices)
-
-    def _act(self, action: str) -> None:
-        self._state.param.update({"tab": "compare"} if action == "compare" else {"message": ""})
+        notices = (
+            ("alert", self._state.message, button("dismiss", "Dismiss")),
+            ("status", self._state.busy, ""),
+        )
+        self._markup.html = "".join(
+            f'<div class="message" role="{role}"><p>{escape(text)}</p>{control}</div>'
+            for role, text, control in notices
+            if text
+        )
 
     def __panel__(self) -> Markup:
         return self._markup
 
 
-def _notice(role: str, text: str, control: str = "") -> str:
-    return f'<div class="message" role="{role}"><p>{escape(text)}</p>{control}</div>'
+class LinkNote(Viewer):
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._state = state
+        self._markup = Markup(lambda _: state.param.update(tab="compare"))
+        self._draw()
+        state.param.watch(self._draw, "plan")
+
+    def _draw(self, *_: Any) -> None:
+        lacking = listed(uncarried(self._state.plan))
+        note = (
+            f"A link cannot carry your own {lacking}. To share it, {button('compare', 'save a review file')}"
+        )
+        self._markup.html = (
+            f'<p class="hint link-note" role="note">{note} on the Compare tab.</p>' if lacking else ""
+        )
+
+    def __panel__(self) -> Markup:
+        return self._markup

@@ -5,7 +5,7 @@ from typing import Any
 import panel as pn
 import panel_material_ui as pmui
 
-from shardscope.app.notices import Notices
+from shardscope.app.notices import LinkNote, Notices
 from shardscope.app.sidebar import Sidebar
 from shardscope.app.state import State
 from shardscope.app.tabs import Tabs
@@ -21,12 +21,10 @@ def page() -> pmui.Page:
     state = State()
     address = Address(state, pn.state.location.search if pn.state.location else "")
     tabs = Tabs(state)
-    main = pn.Column(
-        Notices(state, has_address=True), tabs, address, margin=(8, 12), sizing_mode="stretch_width"
-    )
+    main = pn.Column(Notices(state), tabs, address, margin=(8, 12), sizing_mode="stretch_width")
     root = pmui.Page(
         header=[tabs.bar],
-        sidebar=[Sidebar(state)],
+        sidebar=[Sidebar(state, link_note=LinkNote(state))],
         main=[main],
         meta_title="Shardscope",
         dark_theme=state.dark,
@@ -44,9 +42,7 @@ def without_template(state: State) -> pn.Row:
     """The same parts for a notebook, where a template does not work."""
     tabs = Tabs(state)
     sidebar = pn.Column(Sidebar(state), width=SIDEBAR_WIDTH, margin=0)
-    main = pn.Column(
-        tabs.bar, Notices(state, has_address=False), tabs, margin=(0, 8), sizing_mode="stretch_width"
-    )
+    main = pn.Column(tabs.bar, Notices(state), tabs, margin=(0, 8), sizing_mode="stretch_width")
     return pn.Row(sidebar, main, margin=0, sizing_mode="stretch_width")
 
 

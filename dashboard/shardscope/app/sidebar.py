@@ -47,7 +47,7 @@ Choices = tuple[Mapping[str, Any], Any]
 
 
 class Sidebar(Viewer):
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, *, link_note: Viewer | None = None) -> None:
         super().__init__()
         self._state = state
         self._selects: dict[str, pmui.Select] = {}
@@ -61,6 +61,7 @@ class Sidebar(Viewer):
             self._row(model="Preset"),
             self._about_model,
             model_inputs(state),
+            *([link_note] if link_note else []),
             _heading("Hardware and engine"),
             self._row(gpu="GPU", gpus="GPUs", widths={"gpus": 62}),
             self._row(engine="Engine", release="Release"),

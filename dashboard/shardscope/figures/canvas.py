@@ -81,7 +81,8 @@ class Canvas:
 
     def _add_glyphs(self) -> None:
         sides: dict[str, Any] = {side: side for side in Area._fields}
-        boxes = Quad(**sides, fill_color="fill", line_color="outline", border_radius=2)
+        boxes = Quad(**sides, fill_color="fill", line_color="outline")
+        boxes.update(border_radius=2)
         lines = MultiLine(xs="xs", ys="ys", line_color="colour", line_width="width", line_alpha="alpha")
         lines.update(line_dash={"field": "dash"})
         words = Text(x="x", y="y", text="text", text_color="colour", text_font_size="size")

@@ -111,10 +111,9 @@ def _about_scales(fmt: Format) -> str:
 
 
 def _no_split(weight: Weight, wall: Finding | None) -> Story:
+    measure, parts = "rows", weight.parts
     if weight.parallel is Parallel.ROW:
         measure, parts = "columns", (Part("", weight.columns, weight.column_heads),)
-    else:
-        measure, parts = "rows", weight.parts
     part = next((p for p in parts if wall and wall.size in (p.heads, p.rows)), None)
     if not (wall and wall.size and wall.multiple and part):
         whole = Units("Checkpoint", f"{parts[0].rows} {measure}", "matrix", parts[0].rows, parts[0].rows)
@@ -211,7 +210,9 @@ def _sliced(placed: WeightPlan, split: Split) -> Story:
     headline = _headline(f"{cut.total} {measure}{named}", cut, pieces, stored, lanes[-1], part)
     explanation = _about_scales(weight.format)
     if isinstance(lanes[-1], Units):
-        explanation = "Weights share one scale a block. Refining copies each scale onto smaller blocks, which no edge cuts."
+        explanation = (
+            "Each block shares one scale. Refining copies it onto smaller blocks, which no edge cuts."
+        )
     elif split.padded and not stored.cut:
         explanation = "Padding is zeros added to reach a size that the kernel accepts. It changes no result."
         if recut:
