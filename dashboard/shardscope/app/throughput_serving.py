@@ -32,9 +32,7 @@ class ServingCard:
         self._workload = select("Workload", [_ALL], _ALL, 180)
         self._chart = Chart("serving", 300, tools="box_zoom,reset,save")
         self._pane = pn.pane.Bokeh(self._chart.plot, margin=0, sizing_mode="stretch_width")
-        plot = pn.Column(
-            row(self._view, pn.HSpacer(), self._workload), self._pane, sizing_mode="stretch_width"
-        )
+        plot = pn.Column(row(self._view, self._workload, wrap=True), self._pane, sizing_mode="stretch_width")
         self._body = row(plot, self._legend)
         self.layout = card(self._title, self._body)
         self._view.param.watch(self._chosen, "value")

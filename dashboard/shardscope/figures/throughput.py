@@ -13,6 +13,7 @@ from shardscope.measurements.series import VIEWS, Point, Series, View
 
 _MARKERS = ("circle", "square", "diamond", "hex")
 _DASHES = {EXACT: "solid", NEAR: "dashed", OTHER: "dotted"}
+_ENLARGED = {"diamond": 1.25, "triangle": 1.25, "x": 1.7}
 _MAX_TICKS = 16
 _REPOSITORY = re.compile(r"https://github\.com/([^/]+/[^/]+)")
 
@@ -48,7 +49,7 @@ def draw_serving(chart: Chart, series: Sequence[Series], view_name: str, dark: b
                 x = point.x if view_name == "speed" else math.log2(point.x)
                 joined += [] if point.result.failed else [(x, point.y)]
             shape = "x" if point.result.failed else "triangle" if point.bound == "lower" else marker
-            size = (11 if one.present else 8) * (1.25 if shape in ("diamond", "triangle") else 1)
+            size = (11 if one.present else 8) * _ENLARGED.get(shape, 1)
             marks.append(Mark(x, point.y, shape, colour, fill, size, *_tip(point, view)))
             if point.bound and len(words) < 6:
                 words.append(Word(x, point.y, bounded(point.y, point.bound), colour, "center", dy=-17))
