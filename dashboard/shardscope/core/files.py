@@ -70,6 +70,8 @@ def _decode_bytes(content: bytes, name: str) -> str:
 
 def strip_fence(text: str) -> str:
     """What stands inside the first Markdown code fence, or all of the text if there is none."""
+    if inline := re.fullmatch(r"`{1,3}(?:json)?([^`\n]+)`{1,3}", text.strip()):
+        return inline[1]
     pieces = _FENCE.split(text, maxsplit=2)
     return pieces[1] if len(pieces) > 1 and pieces[1].strip() else pieces[0]
 

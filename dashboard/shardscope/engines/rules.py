@@ -229,6 +229,7 @@ AWQ_PACKING = Rule(
     "The output size is not aligned with the quantized weight shape. "
     "This can be caused by too large tensor parallel size.",
     layer="a column-parallel AWQ layer",
+    multiple=8,
 )
 HALVED_GROUPS = Rule(
     "V-INT-8/S-INT-4",

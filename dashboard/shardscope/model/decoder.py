@@ -156,7 +156,8 @@ class Decoder(Stack):
         self.attention_output(layers, heads, value, "self_attn.o_proj")
         self.caches.append(Cache(layers, 1, kv_rank + rope))
         if "index_topk" in text:
-            self.indexer(layers, "self_attn", q_rank or self.hidden)
+            own = self.where("indexer_types", "full") if "indexer_types" in text else layers
+            self.indexer(own, "self_attn", q_rank or self.hidden)
 
     def indexer(self, layers: Layers, module: str, columns: int, tokens_per_key: int = 1) -> None:
         """The replicated scorer of sparse attention. It keeps one FP8 key a token."""

@@ -54,9 +54,10 @@ def _read(source: ModelSource) -> Model:
 
 def model_from_name(name: str, *, use_token: bool = False) -> Model:
     """A preset, or else a model on the Hub. Never a path."""
-    if find_preset(name):
-        return load_preset(name)
-    if (parse_hub_id(name) and not name.endswith(".json")) or "://" in name:
+    repository, revision = parse_hub_id(name) or ("", None)
+    if preset := find_preset(repository if repository and revision in (None, "main") else name):
+        return load_preset(preset)
+    if "://" in name or (repository and not repository.endswith(".json")):
         return model_from_hub(name, use_token=use_token)
     import difflib
 

@@ -109,11 +109,8 @@ def _refines(experts: Experts, runner: str) -> bool:
 
 
 def _mxfp8(experts: Experts) -> None:
-    if not kernels.check_expert_blocks(experts):
-        if experts.launch.backends.moe == AUTO:
-            experts.report(rules.MXFP8_ON_TRTLLM)
-        else:
-            experts.report(common.UNMODELLED, what="a forced runner for MXFP8 in SGLang")
+    kernels.check_expert_blocks(experts)
+    experts.report(rules.MXFP8_EXPERTS)
 
 
 def _nvfp4(experts: Experts) -> None:
@@ -125,6 +122,8 @@ def _nvfp4(experts: Experts) -> None:
     kernels.check_straddling(experts.down)
     if name == "humming":
         _humming(experts)
+    elif name == "flashinfer_cutlass" and experts.format.method != "modelopt":
+        experts.up.check(rules.UNPADDED_NVFP4, experts.width, 128 // experts.parts)
     elif name and not experts.gated:
         experts.pad(rules.NVFP4_PADDING, 128)
         if name == "flashinfer_cutlass" and experts.width % 128:

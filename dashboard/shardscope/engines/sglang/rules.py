@@ -62,6 +62,7 @@ ATTENTION_DP_DOES_NOT_DIVIDE_TP = Rule(
     "attention DP{multiple} does not divide TP{size}",
     "assert cfg.tp_size % cfg.attn_dp_size == 0",
     stage=Stage.CONFIG,
+    plain="the attention DP size does not divide the TP size",
 )
 UNEVEN_HEADS = Rule(
     "SH-Q",
@@ -179,12 +180,22 @@ REFINED_BLOCKS = Rule(
 MODELOPT_FP8_PADDING = Rule(
     "S-F8M-6", PADDED, sglang(), "modelopt_quant.py:_pad_modelopt_fp8_moe_weights", PADS
 )
-MXFP8_ON_TRTLLM = Rule(
+MXFP8_EXPERTS = Rule(
     "S-M8-ORD",
+    REFUSED,
+    sglang(),
+    "fp8.py:Fp8MoEMethod, after loading",
+    "{weight} is MXFP8, which SGLang runs only on compute capability 10.0",
+    "MXFP8 MoE quantization requires SM100",
+    stage=Stage.PROCESS,
+    layer=EXPERTS,
+)
+UNPADDED_NVFP4 = Rule(
+    "S-N4M-1",
     UNSAFE,
     sglang(),
-    "overrides.py:_moe_runner_backend_quant_constraints (inferred)",
-    "{weight} is sent to a TRT-LLM kernel that exists only for compute capability 10.0",
+    "compressed_tensors_w4a4_nvfp4_moe.py (inferred: it has no check)",
+    "{weight} has {share}, so its scales are padded to fit FlashInfer's {multiple} while its weights are not",
     stage=Stage.SERVE,
 )
 GATED_NVFP4 = Rule(

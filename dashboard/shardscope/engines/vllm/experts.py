@@ -197,7 +197,9 @@ def _mxfp8(experts: Experts) -> None:
         experts.pad(rules.AT_LOAD_PADDING, 32, 32)
     elif experts.down.check(rules.MXFP8_EXPERTS_CUT, experts.width, 32):
         return
-    name = _choose(experts, "MXFP8", {"marlin": True, "humming": True}, "deep_gemm triton flashinfer_cutedsl")
+    name = _choose(
+        experts, "MXFP8", {"marlin": True, "humming": True, "triton": False}, "deep_gemm flashinfer_cutedsl"
+    )
     if name:
         (_marlin_8_bit if name == "marlin" else _humming)(experts)
 
@@ -249,7 +251,11 @@ def _int(experts: Experts) -> None:
         kernels.halve_groups(experts)
         if experts.down.refused:
             return
-    candidates = {"marlin": marlin, "triton": not marlin or format.method != "awq", "humming": True}
+    candidates = {
+        "marlin": marlin,
+        "triton": not marlin or format.method == "compressed-tensors",
+        "humming": True,
+    }
     name = _choose(experts, "WNA16", candidates, "emulation")
     if name == "humming":
         _humming(experts)

@@ -1,0 +1,51 @@
+# Every target sets up what it needs in .venv. Only Python 3.11 or later is required.
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+PORT ?= 5006
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+
+.PHONY: serve lab test lint bench gpu rules
+
+serve: .venv/.installed
+	$(BIN)/panel serve dashboard --address 127.0.0.1 --port $(PORT) \
+		--allow-websocket-origin localhost:$(PORT) --allow-websocket-origin 127.0.0.1:$(PORT)
+
+lab: .venv/.installed-lab
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab notebooks $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-test
+	for name in planning repaint measurements visitors; do $(BIN)/python -m tests.benchmarks.$$name || exit 1; done
+	$(BIN)/shardscope bench
+
+# For a GPU host: uses the Python that is there, which needs torch, triton, pandas, typer and pytest, but not Panel.
+gpu:
+	$(PYTHON) -m tests.kernels.on_device
+
+rules: .venv/.installed
+	$(BIN)/python -m tests.planning.rules_page
+
+$(BIN)/python:
+	@test -n "$(PYTHON)" || { echo "Shardscope needs Python 3.11 or later. Name one: make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.installed-lab: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[lab]'
+	touch $@ .venv/.installed
+
+.venv/.installed-test: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[lab,test]'
+	touch $@ .venv/.installed-lab .venv/.installed

@@ -1,0 +1,24 @@
+# From the checkout: conda env create -f environment.yml, activate it, then `shardscope serve`.
+name: shardscope
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - bokeh>=3.9
+  - holoviews>=1.23
+  - huggingface_hub>=1.0
+  - jupyterlab>=4.4
+  - pandas>=2.2
+  - panel>=1.9.4
+  - panel-material-ui>=0.14.1
+  - psutil>=6
+  - regex>=2024.4
+  - rich>=13
+  - safetensors>=0.5
+  - typer>=0.15
+  - pip
+  - pip:
+      # PyPI's Linux build of torch has CUDA, and brings the triton that suits it.
+      - torch==2.13.0
+      - --editable .

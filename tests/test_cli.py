@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import shardscope as ss
+from shardscope import cli
+
+MINIMAX = ("MiniMaxAI/MiniMax-M2.5", "--gpu", "rtx-pro-6000")
+ERROR = (
+    "The output_size of gate's and up's weight = 192 is not divisible by weight quantization block_n = 128."
+)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["shardscope", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_check_prints_the_plans_verdict_error_and_fixes(run):
+    plan = ss.plan(MINIMAX[0], gpu="rtx-pro-6000", tp=8, engine="vllm==0.16.0")
+    arguments = ("check", *MINIMAX, "--tp", "8", "--engine", "vllm==0.16.0")
+    code, out, _ = run(*arguments)
+    assert code == 1
+    for text in (plan.verdict, ERROR, "Loads from vLLM 0.29", "--enable-expert-parallel"):
+        assert text in out
+    assert json.loads(run(*arguments, "--json")[1]) == plan.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ((*MINIMAX, "--tp", "4"), 0),
+        ((*MINIMAX, "--tp", "2", "--ep", "2"), 1),
+        (("NVIDIA-Nemotron-3-Nano-30B-A3B-NVFP4", "--gpu", "h100", "--tp", "8"), 1),
+        ((*MINIMAX, "--tp", "4", "--engine", "vllm==0.8.0"), 3),
+    ],
+)
+def test_exit_codes(run, arguments, code):
+    assert run("check", *arguments)[0] == code
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("check", "nothing", "--gpu", "h100"), "not a preset"),
+        (("check", *MINIMAX, "--tp", "0"), "tp must be"),
+        (("check", *MINIMAX, "--block", "big"), "block size"),
+        (("check", *MINIMAX, "--edit", "hidden_size"), "An edit is like"),
+        (("layouts", *MINIMAX, "--gpus", "1000"), "gpus must be"),
+        (("explain", "gone.log"), "no such file"),
+    ],
+)
+def test_bad_input_is_one_message(run, arguments, cause):
+    code, out, error = run(*arguments)
+    assert (code, out, error.count("\n")) == (2, "", 1)
+    assert cause in error
+
+
+def test_what_if_and_nearest_sizes(run):
+    arguments = ("Qwen2.5-72B", "--gpu", "h100", "--tp", "8", "--quantize", "int4_group")
+    code, out, _ = run("check", *arguments, "--nearest", "intermediate_size")
+    assert code == 1
+    assert "The next size that does is 29696" in out
+    assert run("check", *arguments, "--edit", "intermediate_size=29696")[0] == 0
+
+
+def test_layouts_come_with_commands_and_measurements(run):
+    code, out, _ = run("layouts", *MINIMAX, "--gpus", "4", "--json")
+    found = {entry["command"]: entry["measured"] for entry in json.loads(out)}
+    assert code == 0
+    assert list(found) == [plan.command for plan in ss.layouts(MINIMAX[0], gpu="rtx-pro-6000", gpus=4)]
+    assert 84 in [row["value"] for row in found["vllm serve MiniMaxAI/MiniMax-M2.5 --tensor-parallel-size 4"]]
+    assert "84 tok/s" in run("layouts", *MINIMAX, "--gpus", "4")[1]
+    assert run("layouts", *MINIMAX, "--gpus", "2")[0] == 1
+
+
+def test_explain_reads_text_and_files(run, tmp_path):
+    log = tmp_path / "server.log"
+    log.write_text(f"\x1b[31m(Worker_TP3 pid=1)\x1b[0m ValueError: {ERROR}\n")
+    code, out, _ = run("explain", str(log), "--model", "MiniMax-M2.5", "--json")
+    assert (code, json.loads(out)["findings"][0]["weight"]) == (0, "experts.gate_up_proj")
+    code, out, _ = run("explain", "CUDA out of memory")
+    assert (code, out) == (3, "This is not a shape rule that we know.\n")
+
+
+def test_explain_reads_standard_input_and_a_verdict_imports_nothing_heavy():
+    script = (
+        "import sys\nfrom shardscope.cli import app\n"
+        "app(['explain', '--model', 'MiniMax-M2.5'], standalone_mode=False)\n"
+        "app(['check', 'MiniMax-M2.5', '--gpu', 'h100'], standalone_mode=False)\n"
+        "print({'torch', 'numpy', 'pandas', 'panel', 'huggingface_hub'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=ERROR, text=True, capture_output=True, check=True
+    )
+    assert done.stdout.startswith("experts.gate_up_proj has 1536 / 8 = 192 rows")
+    assert done.stdout.endswith("set()\n")
