@@ -45,8 +45,14 @@ def test_the_printed_code_repeats_the_run(format, weight, monkeypatch):
     assert all(np.isfinite(heat.values).any() for heat in result.scale_maps)
 
 
+def test_one_scale_for_the_matrix_still_gives_a_map_of_errors():
+    result = run(job_of("experts.down_proj", format=Format.of("fp8_tensor")))
+    assert result.scale_maps[0].values.shape == (1, 1)
+    assert np.isnan(result.error_maps[0].values).tolist() == [[False, False, False, True]] * 4
+
+
 def test_a_refined_plan_is_run_on_its_finer_grid():
-    assert run(job_of(plan=small_moe())).scale_maps[0].values.shape == (3, 4)
+    assert run(job_of(plan=small_moe(), whole_tiles=False)).scale_maps[0].values.shape == (3, 4)
 
 
 @pytest.mark.parametrize("weight", ["experts.gate_up_proj", "experts.down_proj"])

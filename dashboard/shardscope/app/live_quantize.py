@@ -4,7 +4,6 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from html import escape
 
 import panel as pn
 import panel_material_ui as pmui
@@ -17,12 +16,12 @@ from shardscope.app.live_markup import (
     code_card,
     duration,
     heading,
-    mebibytes,
     select,
     speed,
     table,
 )
 from shardscope.app.live_section import RunningSection
+from shardscope.app.live_shard_markup import fact_cards, map_titles, sketch, summary
 from shardscope.app.selection import Selection
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.formats import Format
@@ -43,7 +42,6 @@ EXPERT_CHOICES = {"1": 1, str(FEW_EXPERTS): FEW_EXPERTS, "16": 16, "All": sys.ma
 EXAMPLE_CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAP_HEIGHT = 386
 _RUNS_LISTED = 5
-_MOST_SKETCHED_BLOCKS = 64
 
 
 class QuantizeSection(RunningSection):
@@ -52,7 +50,7 @@ class QuantizeSection(RunningSection):
         self._format = select("Format", {name: name for name in (OWN_FORMAT, *FORMAT_CHOICES)}, 190)
         self._rank = select("Rank", {"0": 0}, 80)
         self._experts = select("Experts", EXPERT_CHOICES, 80, value=FEW_EXPERTS)
-        self._padding = select("Padding", {"To whole blocks": "blocks", "As the engine pads": "plan"}, 165)
+        self._padding = select("Padding", {"To multiples of 128": "tiles", "As the engine pads": "plan"}, 165)
         self._layout = select("Scale layout", {name: name for name in ("linear", *TILE_ROWS)}, 105)
         self._source = select("Values", {"Synthetic": "synthetic", "From a checkpoint": "stored"}, 165)
         where = "Hub id, folder or file" if access.anywhere or access.folder else "Hub id"
@@ -97,7 +95,7 @@ class QuantizeSection(RunningSection):
             placed.split,
             rank=self._rank.value,
             format=FORMAT_CHOICES.get(self._format.value),
-            whole_blocks=self._padding.value == "blocks",
+            whole_tiles=self._padding.value == "tiles",
             scale_layout=self._layout.value,
             most_experts=self._experts.value,
         )
@@ -130,25 +128,18 @@ class QuantizeSection(RunningSection):
             )
             self._status.html = f'<p class="lead">{lead}</p>'
         else:
-            self._status.html = f'<p class="lead" role="status">{_summary(job, stored)}</p>'
+            self._status.html = f'<p class="lead" role="status">{summary(job, stored)}</p>'
             self._footer.html = (
                 f'<div class="pair">{code_card(run.code if run else job.code())}{self._history()}</div>'
             )
-        self._facts.html = _facts(run)
+        self._facts.html = fact_cards(run)
         if run:
             self._maps.objects = self._map_cards(run)
         elif not stored:
-            self._maps.objects = [block(html=_sketch(job), margin=0)]
+            self._maps.objects = [block(html=sketch(job), margin=0)]
 
     def _map_cards(self, run: ShardRun) -> list[pn.Column]:
-        spec, cell = run.job.spec, run.scale_maps[0].cell
-        pooled = any(side and side != size for side, size in zip(spec.block, cell, strict=True))
-        unit = f"{cell[0]}×{cell[1]} cell" if pooled else "block"
-        which = "first expert; " if spec.stack else ""
-        titles = (
-            heading(f"{'Largest scale' if pooled else 'Scale'} of each {unit}", f"{which}hatched is padding"),
-            heading(f"Error of each {unit}", "relative to its values (RMS)"),
-        )
+        titles = map_titles(run)
         figures = (
             draw(run, dark=self._selection.dark, height=MAP_HEIGHT) for draw in (scale_figure, error_figure)
         )
@@ -181,63 +172,3 @@ def _run(job: ShardJob, access: Access, checkpoint: str | None, tensor: str, pro
     resolve = access.resolve if access.anywhere or access.folder else None
     store = open_store(checkpoint, resolve=resolve, use_token=access.use_token)
     return run_shard(job, stored=find_tensor(store, tensor), progress=progress)
-
-
-def _summary(job: ShardJob, stored: bool) -> str:
-    spec, (*_, rows, columns) = job.spec, job.shape
-    real, padded = f"{rows // spec.parts} × {columns}", f"{spec.rows} × {spec.columns}"
-    each = f"{' and '.join(job.part_names)} are each" if spec.parts > 1 else "The shard is"
-    size = f"{each} {real}" + (f", padded to {padded}" if padded != real else ", with no padding")
-    experts = f" {spec.matrices} of the rank's {len(job.shard.experts)} experts." if spec.stack else ""
-    values = "Trained values." if stored else "Synthetic values with outliers."
-    title = f"{job.label}, as {job.chosen_format.label}."
-    return f"<b>{escape(title)}</b> {escape(size[0].upper() + size[1:])}.{experts} {values}"
-
-
-def _facts(run: ShardRun | None) -> str:
-    labels = ("Device", "Time", "Throughput", "Error", "Result")
-    facts = [("Not run yet", "Triton on an attached CUDA GPU, and torch otherwise"), *[("–", "\xa0")] * 4]
-    if run:
-        timing, spec = run.timing, run.job.spec
-        copy = f"; a copy: {speed(run.copy_gb_s)}" if run.copy_gb_s else ""
-        padding = "padding decodes to 0" if run.padding_is_zero else "padding is NOT zero"
-        facts = [
-            (
-                timing.device,
-                f"Measured here with torch: {run.why_torch}"
-                if run.why_torch
-                else "Measured here with Triton",
-            ),
-            (duration(timing.median_us), f"median of {timing.repeats}, spread {duration(timing.spread_us)}"),
-            (f"{speed(timing.gb_s)} GB/s", f"read + written{copy}"),
-            (f"{run.error:.2%}", padding if spec.shape != run.job.shape else "relative to the input (RMS)"),
-            (mebibytes(spec.nbytes), "packed values and scales"),
-        ]
-    cards = (
-        f'<div class="card fact"><span>{label}</span><b>{escape(value)}</b><small>{escape(detail)}</small></div>'
-        for label, (value, detail) in zip(labels, facts, strict=True)
-    )
-    return f'<div class="facts" role="group" aria-label="Kernel result">{"".join(cards)}</div>'
-
-
-def _sketch(job: ShardJob) -> str:
-    """What will be quantized, in plain HTML, since the section should cost nothing until it is run."""
-    spec, (*_, rows, columns) = job.spec, job.shape
-    rows //= spec.parts
-    tall, wide = (
-        100 * side / size if side and size / side <= _MOST_SKETCHED_BLOCKS else 100
-        for side, size in zip(spec.block, (spec.rows, spec.columns), strict=True)
-    )
-    box = f"height: {100 * rows / spec.rows:.2f}%; width: {100 * columns / spec.columns:.2f}%"
-    parts = "".join(
-        '<div class="part">'
-        + (
-            f'<div class="values" style="{box}"><span>{escape(name)} {rows} × {columns}</span></div>'
-            if rows * columns
-            else ""
-        )
-        + f'<div class="blocks" style="background-size: {wide:.3f}% {tall:.3f}%"></div></div>'
-        for name in job.part_names
-    )
-    title = heading("What the kernel will write", "computed; lines are block edges, hatched is padding")
-    return f'<div class="card padded">{title}<div class="sketch">{parts}</div></div>'

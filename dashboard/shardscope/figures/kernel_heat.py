@@ -73,7 +73,9 @@ def _shard_figure(
     images = [(heat.values * factor).astype(np.float32) for heat in maps]
     known = np.concatenate([image[np.isfinite(image)] for image in images])
     low, high = (float(known.min()), float(known.max())) if known.size else (0, 1)
-    low = low if low < high else 0
+    uniform = low == high
+    if uniform:
+        low, high = 0, 2 * high
     mapper = LinearColorMapper(palette=ramp, low=low, high=high or 1, nan_color=colours.surface)
     down, across = images[0].shape
     source = ColumnDataSource({"image": images, "y": tops}, name=f"live.{name}.cells")
@@ -107,7 +109,15 @@ def _shard_figure(
     ends = {tops[-1] + rows: str(rows)} | {top + real_rows: str(real_rows) for top in tops if real_rows}
     _mark(plot.yaxis, names | {at: text for at, text in ends.items() if at not in names}, rows * len(maps))
     _mark(plot.xaxis, {0: "0", columns: str(columns), real_columns: str(real_columns)}, columns)
-    if known.size:
+    if uniform:
+        label = plot.text(
+            x=[columns / 2], y=[rows * len(maps) / 2], text=[f"{pattern % known[0]} everywhere"]
+        ).glyph
+        label.update(
+            text_align="center", text_baseline="middle", text_color=colours.ink, text_font={"value": FONT}
+        )
+        label.update(text_font_size="13px", background_fill_color=colours.surface, padding=6, border_radius=4)
+    elif known.size:
         bar = ColorBar(color_mapper=mapper, width=10, padding=6, background_fill_alpha=0)
         bar.update(ticker=BasicTicker(desired_num_ticks=4), formatter=PrintfTickFormatter(format=pattern))
         bar.update(

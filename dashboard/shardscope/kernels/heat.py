@@ -32,8 +32,10 @@ def relative_error_map(
     return HeatMap((errors / sizes).sqrt().cpu().numpy(), cell, shape)
 
 
-def scale_map(scales: Tensor, block: tuple[int, int], shape: tuple[int, int], errors: HeatMap) -> HeatMap:
-    """On the cells of `errors`, the largest scale of each; left blank where a cell holds only zeros."""
-    blocks = [cell // (side or cell) for cell, side in zip(errors.cell, block, strict=True)]
-    largest = max_pool2d(scales[None], blocks, ceil_mode=True)[0].cpu()
-    return HeatMap(largest.where(~torch.tensor(errors.values).isnan(), torch.nan).numpy(), errors.cell, shape)
+def scale_map(scales: Tensor, block: tuple[int, int], matrix: Tensor) -> HeatMap:
+    """The largest scale of each cell; left blank where `matrix` holds only zeros."""
+    shape = matrix.shape[0], matrix.shape[1]
+    cell = cell_for(shape, block)
+    blocks = [size // (side or size) for size, side in zip(cell, block, strict=True)]
+    largest = max_pool2d(scales[None], blocks, ceil_mode=True)[0]
+    return HeatMap(largest.where(mean_squares(matrix, cell) != 0, torch.nan).cpu().numpy(), cell, shape)

@@ -11,6 +11,8 @@ from shardscope.kernels.spec import BYTE_SCALED, FORMATS, Spec, checked_spec, us
 from shardscope.sharding.geometry import Shard, Split
 
 FEW_EXPERTS = 4
+KERNEL_TILE = 128
+"""What shards are padded to where the plan does not say."""
 STAND_IN = Format.of("fp8_block")
 
 
@@ -25,8 +27,8 @@ class ShardJob:
     rank: int = 0
     format: Format | None = None
     """None for the weight's own, on the grid that it has after loading."""
-    whole_blocks: bool = True
-    """Pad further than the plan does, until no block is short."""
+    whole_tiles: bool = True
+    """Pad further than the plan does, to multiples of KERNEL_TILE."""
     scale_layout: str = "linear"
     most_experts: int = FEW_EXPERTS
 
@@ -62,8 +64,8 @@ class ShardJob:
         format, parts = self.chosen_format, len(self.part_names)
         block = format.block or usual_block(format.kind)
         padded = self.shard.shape[0] // parts, self.shard.shape[1]
-        if self.whole_blocks:
-            padded = round_up(padded[0], block[0] or 1), round_up(padded[1], block[1] or 1)
+        if self.whole_tiles:
+            padded = round_up(padded[0], KERNEL_TILE), round_up(padded[1], KERNEL_TILE)
         options = {
             "block": (block, usual_block(format.kind)),
             "pad_to": (padded, (self.shape[-2] // parts, self.shape[-1])),

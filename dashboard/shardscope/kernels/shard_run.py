@@ -25,6 +25,8 @@ from shardscope.sharding.geometry import split_evenly
 
 _BYTES_A_VALUE = 20
 """At the peak: the input, its copy, the codes, the decoded float32, and two float32 temporaries."""
+_ERROR_CELL_SIDE = 64
+"""Along an axis that one scale covers whole."""
 _ROW_PARALLEL = ("down_proj", "o_proj", "out_proj", "fc2", "w2")
 
 
@@ -116,7 +118,7 @@ def _inspect(
     error = float(difference.norm(dim=-1).double().norm() / size) if size != 0 else 0.0
 
     shape = spec.rows, spec.columns
-    cell = heat.cell_for(shape, spec.block)
+    cell = heat.cell_for(shape, (spec.block[0] or _ERROR_CELL_SIDE, spec.block[1] or _ERROR_CELL_SIDE))
     first = block_scales(result).reshape(spec.matrices, *spec.grid)[0]
     scales, errors = [], []
     for part in range(spec.parts):
@@ -124,5 +126,5 @@ def _inspect(
         squares = heat.mean_squares(difference[0, part], cell), heat.mean_squares(padded, cell)
         errors.append(heat.relative_error_map(*squares, cell, shape))
         own = first.chunk(spec.parts)[part] if spec.block[0] else first
-        scales.append(heat.scale_map(own, spec.block, shape, errors[-1]))
+        scales.append(heat.scale_map(own, spec.block, padded))
     return error, padding_is_zero, tuple(scales), tuple(errors)

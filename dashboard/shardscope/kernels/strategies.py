@@ -6,13 +6,10 @@ from dataclasses import dataclass, replace
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.findings import Status
 from shardscope.core.numbers import listed, round_up
-from shardscope.kernels.shard_job import runnable
+from shardscope.kernels.shard_job import KERNEL_TILE, runnable
 from shardscope.model.weights import Parallel
 from shardscope.planning.plan import Plan, WeightPlan
 from shardscope.sharding.geometry import Cut, Split, split_evenly
-
-KERNEL_TILE = 128
-"""What shards are padded to where the plan does not say."""
 
 Layer = tuple[Split, ...]
 """One linear layer, or an MLP's first projection and its down projection."""
