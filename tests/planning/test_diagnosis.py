@@ -13,14 +13,16 @@ from shardscope.planning.diagnosis import MAX_LOG_BYTES, NOT_KNOWN
 from tests.planning.strategies import plans
 
 SHARED = Path(__file__).parents[3] / "shared"
-ERROR = "ValueError: The output_size of gate's and up's weight = 192 is not divisible by weight quantization block_n = 128."
+ERROR = (
+    "The output_size of gate's and up's weight = 192 is not divisible by weight quantization block_n = 128."
+)
 LOG = "\r\n".join(
     [
         "INFO 12-01 [utils.py:253] non-default args: {'model': '/models/MiniMax-M2.5', 'tensor_parallel_size': 4, "
         "'data_parallel_size': 2}",
         "\x1b[0;36m(EngineCore_DP0 pid=7)\x1b[0;0m INFO Initializing a V1 LLM engine (v0.26.0) with config: ...",
         *(
-            f"\x1b[1;36m(Worker_TP{rank} pid=9{rank})\x1b[0;0m ERROR [multiproc_executor.py:772] {ERROR}"
+            f"\x1b[1;36m(Worker_TP{rank} pid=9{rank})\x1b[0;0m ERROR [multiproc_executor.py:772] ValueError: {ERROR}"
             for rank in range(4)
         ),
         "RuntimeError: Engine core initialization failed. See root cause above.",
@@ -90,32 +92,17 @@ def test_a_plans_own_error_leads_back_to_its_weight(plan):
         assert (found.findings[0].rule, found.findings[0].weight) == (finding.rule, finding.weight)
 
 
+_WORDS = "' \" Qwen3-32B -tp --ep 0 --dp-size --enable-dp-attention --moe-backend -q fp8 --mem-frac nan | ```"
 _PIECES = st.sampled_from(
     [
         *LOG.split(),
+        *_WORDS.split(),
         ERROR,
         "\n",
         "\\\n",
-        "'",
-        '"',
         "vllm serve",
         "sglang serve",
-        "Qwen3-32B",
-        "-tp",
-        "--ep",
-        "0",
         "9" * 20,
-    ]
-    + [
-        "--dp-size",
-        "--enable-dp-attention",
-        "--moe-backend",
-        "-q",
-        "fp8",
-        "--mem-frac",
-        "nan",
-        "|",
-        "```",
         "vllm==9.9.9",
     ]
 )

@@ -107,6 +107,8 @@ class Unsplit:
 
     layers: tuple[int, ...]
     size_bytes: int
+    only_in: str = ""
+    """The engine that holds them, if the other does not."""
 
 
 class Trait(StrEnum):

@@ -61,7 +61,9 @@ def memory_of(launch: Launch, weights: Iterable[WeightPlan]) -> Memory | None:
     for stage in range(layout.pp):
         layers = range(edges[stage], edges[stage + 1])
         unsplit = sum(
-            item.size_bytes * (_within(item.layers, layers) if item.layers else 1) for item in model.unsplit
+            item.size_bytes * (_within(item.layers, layers) if item.layers else 1)
+            for item in model.unsplit
+            if item.only_in in ("", launch.release.engine)
         )
         own = unsplit // ranks_per_copy(launch)
         held = Footprint(values=own, copies=unsplit - own)

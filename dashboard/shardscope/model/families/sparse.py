@@ -1,5 +1,7 @@
 """Other mixtures of experts with grouped-query attention: Mixtral, gpt-oss and Laguna."""
 
+from dataclasses import replace
+
 from shardscope.model.decoder import Decoder
 from shardscope.model.families.registry import family
 from shardscope.model.weights import Trait
@@ -41,6 +43,8 @@ def laguna(model: Decoder) -> None:
         dense = tuple(layer for layer in model.layers if layer in (text.sizes("mlp_only_layers") or [0]))
     model.mlp(dense)
     model.experts(model.others(dense), text.size("moe_intermediate_size"))
+    # SGLang keeps the router in float32.
+    model.unsplit.append(replace(model.unsplit[-1], only_in="sglang"))
     model.shared_experts(
         model.others(dense), text.optional("shared_expert_intermediate_size"), "mlp.shared_expert"
     )
