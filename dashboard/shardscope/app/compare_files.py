@@ -30,6 +30,8 @@ _EXPORTS: dict[str, tuple[str, Callable[[Review], str]]] = {
     "HTML report": ("html", report_html),
     "Markdown": ("md", summary_markdown),
 }
+# FileInput gives None for an empty file, so None cannot also stand for no file.
+_NO_FILE = b""
 
 
 class ReviewFiles:
@@ -44,6 +46,7 @@ class ReviewFiles:
             max_total_file_size=MAX_REVIEW_BYTES,
             **_BUTTON | {"width": 136},
         )
+        self._upload.value = _NO_FILE
         self._upload.param.watch(self._uploaded, "value")
         exports = [
             pmui.Button(label=label, on_click=partial(self._export, *export), **_BUTTON)
@@ -58,11 +61,11 @@ class ReviewFiles:
             self._board.open(await asyncio.to_thread(read_review, content, name), name)
 
     async def _uploaded(self, event: Any) -> None:
-        if event.new is not None:
-            name = self._upload.filename
+        if event.new != _NO_FILE:
+            name = self._upload.filename or "The file"
             # Let go of the bytes, and let the same file be opened again.
-            self._upload.value = None
-            await self.open(name, event.new)
+            self._upload.value = _NO_FILE
+            await self.open(name, event.new or b"")
 
     async def _export(self, suffix: str, write: Callable[[Review], str], _event: Any) -> None:
         review = self._board.review

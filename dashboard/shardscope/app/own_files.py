@@ -86,7 +86,10 @@ def gpu_input(state: State) -> pmui.FileInput:
 
 
 def _upload(label: str, limit_bytes: int, **params: Any) -> pmui.FileInput:
-    return pmui.FileInput(label=label, max_total_file_size=limit_bytes, **_BUTTON, **params)
+    # The stock label, "Uploaded", would also greet a file that is then refused.
+    return pmui.FileInput(
+        label=label, uploaded_label=label, max_total_file_size=limit_bytes, **_BUTTON, **params
+    )
 
 
 def _listed(value: Any) -> list[Any]:

@@ -40,7 +40,7 @@ class Verdict(Viewer):
             {_memory(plan)}
           </div>
           <div class="body">
-            <p class="sentence" role="status">{example}{escape(plan.verdict)}</p>
+            <p class="sentence" role="status">{example} {escape(plan.verdict)}</p>
             {_engine_error(plan)}{self._ways_out()}{_command(plan)}{_small_print(plan)}
           </div>
         </section>"""
