@@ -67,6 +67,12 @@ def test_the_engines_own_strategy_is_marked_and_takes_the_bytes_that_the_plan_sa
     assert proof[strategy].rank_bytes == expected * len(splits[0].shard(0).experts)
 
 
+def test_shards_inside_one_block_are_not_called_uncut_or_wrong():
+    naive = prove(small_moe(512), experts=1)["naive"]
+    assert naive.matches
+    assert "inside one block" in naive.description
+
+
 def test_nemotron_pads_its_single_projection():
     plan = ss.plan(ss.load_model(NEMOTRON + "FP8"), gpu="h100", tp=4)
     proof = prove(plan, "experts.up_proj", experts=1)

@@ -63,7 +63,7 @@ def _shard_figure(
     plot.update(
         toolbar_location="above",
         toolbar_inner=True,
-        min_border_right=16,
+        min_border_right=24,
         min_border_bottom=28,
         min_border_left=40,
     )

@@ -48,7 +48,11 @@ def compare(plan: Plan, name: str | None) -> Comparison:
     # Under pure EP nothing is sliced; what EP avoids is seen by slicing over the same ranks.
     even = _even(planned, *((ranks, 1) if tp_size == 1 else (tp_size, ep_size))) or planned
     strategies = _slicing_strategies(even, planned)
-    if len(strategies) < 5:
+    if even[0].tp_size != tp_size:
+        notes.append(
+            f"The plan slices no expert; for comparison, the other strategies slice them {ranks} ways."
+        )
+    if not any(strategy.name == "recut" for strategy in strategies):
         notes.append("Heads must stay whole, so this weight cannot be cut anew.")
     if planned[0].weight.experts and (dealt := _even(planned, 1, ranks)):
         description = f"Whole experts are dealt out to the {ranks} ranks, so nothing is sliced."
@@ -124,7 +128,6 @@ def _slicing_strategies(even: Layer, planned: Layer) -> list[Strategy]:
         dict.fromkeys(f"{one.block[0]}×{one.block[1]}" for one in refined if one.refined and one.block)
     )
     zeros = max(cut.allocated - cut.step for split in padded for cut in (*split.rows, split.columns))
-    naive = "Each rank takes scales from the block in which its shard starts."
     appended = f"Each rank appends {zeros} zeros" + (
         " after refining; zeros alone mend no cut." if is_cut else "."
     )
@@ -132,7 +135,7 @@ def _slicing_strategies(even: Layer, planned: Layer) -> list[Strategy]:
         Strategy(
             "naive",
             "Split naively",
-            naive if is_cut else "No block is cut, so the plain split is right.",
+            _naive_description(even),
             even,
         ),
         Strategy(
@@ -160,6 +163,15 @@ def _slicing_strategies(even: Layer, planned: Layer) -> list[Strategy]:
         )
     again = "Each rank decodes its shard and quantizes it again, which rounds twice."
     return [*strategies, Strategy("requantized", "Requantized per shard", again, even)]
+
+
+def _naive_description(even: Layer) -> str:
+    cut = [split for split in even if _is_cut(split)]
+    if not cut:
+        return "No block is cut, so the plain split is right."
+    if all(_side(split) % sliced_cut(split).step == 0 for split in cut):
+        return "Each shard lies inside one block, so a loader that looks up that scale is right."
+    return "Each rank takes scales from the block in which its shard starts."
 
 
 def _side(split: Split) -> int:
