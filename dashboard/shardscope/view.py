@@ -38,13 +38,18 @@ def layout_map(plan: Plan, *, gpus: int | None = None) -> Viewable:
 def throughput(plan: Plan, *, runs: pd.DataFrame | None = None) -> Viewable:
     """Published results for the plan's model and GPU, and your own `runs` from `read_measurements`."""
     from shardscope.app.throughput import Throughput
+    from shardscope.measurements.schema import runs_frame, timings_frame, to_records
 
     state = _state(plan)
     if runs is not None and not isinstance(runs, pd.DataFrame):
         raise ShardscopeError(
             f"runs must be a table from shardscope.read_measurements, not {type(runs).__name__}."
         )
-    state.runs = runs
+    if runs is not None and "median_us" in runs:
+        state.timings = timings_frame(to_records(runs))
+    elif runs is not None:
+        # The caller may have dropped columns, or built the table by hand.
+        state.runs = runs_frame(to_records(runs))
     return framed(Throughput(state), dark=state.dark)
 
 

@@ -19,6 +19,7 @@ def opened(query, fetched=None):
 def view(state):
     return (
         state.plan.model.name,
+        state.plan.model.documents,
         state.plan.options,
         state.gpus,
         state.weight,
@@ -28,8 +29,9 @@ def view(state):
     )
 
 
-def test_the_public_names_are_those_of_plan_and_five_more():
+def test_the_public_names_are_those_of_plan_and_load_model_and_five_more():
     assert set(PARAMETERS) == {
+        *list(inspect.signature(ss.load_model).parameters)[1:],
         *inspect.signature(ss.plan).parameters,
         "gpus",
         "weight",
@@ -63,6 +65,27 @@ def test_every_option_survives_the_round_trip():
 
 
 @pytest.mark.parametrize(
+    ("name", "what_if"),
+    [
+        ("Qwen2.5-72B", {"quantize": "int4_group", "block": (1, 64), "edit": {"intermediate_size": 29696}}),
+        ("Qwen3-30B-A3B", {"quantize": "mxfp8", "at_load": True}),
+        ("MiniMax-M2.5", {"block": (64, 64)}),
+        ("MiniMax-M2.5", {"edit": {"intermediate_size": 2048, "num_key_value_heads": 4}}),
+    ],
+)
+def test_a_what_if_survives_the_round_trip(name, what_if):
+    state = State(ss.plan(ss.load_model(name, **what_if), gpu="h100", tp=8))
+    reopened = opened(write_query(state))
+    assert (view(reopened), reopened.message) == (view(state), "")
+    assert reopened.plan.model.documents != ss.load_model(name).documents
+
+
+def test_an_edited_example_is_no_longer_called_the_example():
+    state = opened("?example=cut-blocks&edit=intermediate_size:2048")
+    assert (state.example, state.plan.status) == (None, "aligned")
+
+
+@pytest.mark.parametrize(
     "bad",
     [
         *(
@@ -75,6 +98,8 @@ def test_every_option_survives_the_round_trip():
             "moe_backend=fast",
             "memory_fraction=nan",
         ),
+        *("quantize=fp3", "quantize=nvfp4", "block=big", "block=0x0", "at_load=yes", "at_load=true"),
+        *("edit=width", "edit=nope:1", "edit=intermediate_size:0"),
         *(
             "gpus=2",
             "weight=nope",

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from bokeh.models import Plot
 
@@ -30,6 +31,23 @@ def test_the_explorer_opens_on_the_plan(plan):
 
 def test_throughput_draws_the_published_results(plan):
     assert list(ss.view.throughput(plan).get_root().select({"type": Plot}))
+
+
+def texts(component):
+    models = component.get_root().references()
+    return " ".join(str(getattr(getattr(model, "data", model), "html", "")) for model in models)
+
+
+def test_throughput_takes_a_table_built_by_hand_and_one_of_kernel_timings(plan):
+    run = {"model": "MiniMax-M2.5", "gpu": "h100", "tp": 8, "concurrency": 4, "output_tok_s": 123.0}
+    marks = (
+        ss.view.throughput(plan, runs=pd.DataFrame([run])).get_root().select_one({"name": "serving.marks"})
+    )
+    assert 123.0 in marks.data["y"]
+    timing = {"op": "quantize", "device": "Some CPU", "median_us": 5.0}
+    assert "Some CPU" in texts(ss.view.throughput(plan, runs=pd.DataFrame([timing])))
+    with pytest.raises(ss.ShardscopeError, match="unknown field 'speed'"):
+        ss.view.throughput(plan, runs=pd.DataFrame([{**run, "speed": 1}]))
 
 
 def test_the_live_kernel_is_set_up_for_the_weight_asked_for(plan):

@@ -28,7 +28,7 @@ _COPY = (
 )
 
 
-def markup(on_action: Callable[[str], None] | None = None, **params: Any) -> Markup:
+def markup(on_action: Callable[[str], object] | None = None, **params: Any) -> Markup:
     component = Markup(on_action, **params)
     component.stylesheets = [*component.stylesheets, _STYLESHEET]
     return component

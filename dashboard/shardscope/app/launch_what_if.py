@@ -126,7 +126,7 @@ class WhatIf(Viewer):
         if model is not self._model:
             self._model = model
             for select, options in (
-                (self._format, _formats(model.base or model)),
+                (self._format, _formats(model.unchanged)),
                 (self._dimension, {name: name for name in dimensions(model)}),
             ):
                 value = (

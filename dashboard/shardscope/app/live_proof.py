@@ -105,7 +105,8 @@ def _prove(plan: Plan, weight: str, tokens: int, experts: int | None, progress: 
 
 
 def proof_code(plan: Plan, weight: str, tokens: int, experts: int | None) -> str:
-    model = "config.json" if plan.model.origin == "own" else plan.model.name
+    model = "config.json" if plan.model.unchanged.origin == "own" else plan.model.name
+    what_if = "".join(f", {name}={value!r}" for name, value in plan.model.what_if.items())
     changed = {
         name: value for name, value in plan.options.items() if value != _USUAL_OPTIONS.get(name, "auto")
     }
@@ -114,7 +115,7 @@ def proof_code(plan: Plan, weight: str, tokens: int, experts: int | None) -> str
     return "\n".join(
         [
             "import shardscope as ss",
-            f"model = ss.load_model({model!r})",
+            f"model = ss.load_model({model!r}{what_if})",
             f"plan = ss.plan(model{options})",
             f"proof = ss.prove(plan, {weight!r}{size})",
             "print(proof)",
@@ -125,9 +126,7 @@ def proof_code(plan: Plan, weight: str, tokens: int, experts: int | None) -> str
 def _conclusion(proof: Proof) -> str:
     naive, rounding = proof["naive"], f"{proof.quantization_error:.1%}"
     if naive.matches:
-        return (
-            f"No block is cut, so the plain split matches. Quantizing alone moves the output by {rounding}."
-        )
+        return f"Here even the plain split meets the right scales. Quantizing alone moves the output by {rounding}."
     return f"Split naively, it runs without an error and is {naive.error:.0%} off; quantizing alone costs {rounding}."
 
 

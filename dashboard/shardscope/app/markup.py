@@ -37,7 +37,7 @@ class Markup(JSComponent):
     }
     """
 
-    def __init__(self, on_action: Callable[[str], None] | None = None, **params: Any) -> None:
+    def __init__(self, on_action: Callable[[str], object] | None = None, **params: Any) -> None:
         super().__init__(**{"margin": 0, "sizing_mode": "stretch_width", **params}, stylesheets=[STYLESHEET])
         self._on_action = on_action
 

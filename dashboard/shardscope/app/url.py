@@ -18,6 +18,7 @@ from shardscope.core.numbers import listed
 from shardscope.engines.commands import DEFAULT_MEMORY_FRACTION
 from shardscope.model.presets import find_preset, load_preset
 from shardscope.model.weights import Model
+from shardscope.model.what_if import FORMATS, parse_block, parse_edits, what_if
 from shardscope.planning.examples import EXAMPLES
 from shardscope.planning.plan import Plan
 from shardscope.planning.planner import plan as make_plan
@@ -26,13 +27,15 @@ from shardscope.sharding.layout import MAX_GPUS
 # In the order in which they can be applied one at a time: EP depends on the sizes before it.
 SIZES = ("tp", "dp", "pp", "attention_dp", "replicas", "ep")
 OPTIONS = ("gpu", "engine", *SIZES, *BACKENDS, "memory_fraction")
-PARAMETERS = ("model", *OPTIONS, "gpus", "weight", "tab", "theme", "example")
+WHAT_IF = ("quantize", "block", "at_load", "edit")
+PARAMETERS = ("model", *WHAT_IF, *OPTIONS, "gpus", "weight", "tab", "theme", "example")
 OWN = "own"
 """Stands for a config or GPU profile that a link cannot carry."""
 
 _OMITTED = {
     **dict.fromkeys(SIZES[1:], 1),
     **dict.fromkeys(BACKENDS, "auto"),
+    **dict.fromkeys(WHAT_IF, ""),
     **{
         "memory_fraction": DEFAULT_MEMORY_FRACTION,
         "gpus": USUAL_GPUS,
@@ -48,7 +51,7 @@ _NOT_OURS = ("bokeh-", "utm_", "code", "state")
 
 def uncarried(plan: Plan) -> list[str]:
     """What a link to this plan would lack."""
-    own = {"config": plan.model.origin == "own", "GPU profile": not plan.gpu.shipped}
+    own = {"config": plan.model.unchanged.origin == "own", "GPU profile": not plan.gpu.shipped}
     return [name for name, lacking in own.items() if lacking]
 
 
@@ -56,6 +59,7 @@ def write_query(state: State) -> str:
     plan, lacking = state.plan, uncarried(state.plan)
     values = {
         **plan.options,
+        **_written_what_if(plan.model.what_if),
         "model": OWN if "config" in lacking else plan.model.name,
         "gpu": OWN if "GPU profile" in lacking else plan.gpu.id,
         "gpus": state.gpus,
@@ -65,7 +69,16 @@ def write_query(state: State) -> str:
         "example": state.example.id if state.example else "",
     }
     kept = {name: values[name] for name in PARAMETERS if values[name] != _OMITTED.get(name)}
-    return "?" + urlencode(kept, safe="/")
+    return "?" + urlencode(kept, safe="/:,")
+
+
+def _written_what_if(asked: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        "quantize": asked.get("quantize", ""),
+        "block": "x".join(map(str, asked.get("block", ()))),
+        "at_load": "true" if asked.get("at_load") else "",
+        "edit": ",".join(f"{name}:{size}" for name, size in asked.get("edit", {}).items()),
+    }
 
 
 def model_to_fetch(query: str) -> str | None:
@@ -84,8 +97,9 @@ def read_query(state: State, query: str, fetched: Model | ShardscopeError | None
     example = examples[link.choice("example", examples, EXAMPLES[0].id)]
     shown = example.plan()
     model = link.read("model", lambda name: _model(name, fetched, state.plan), None)
-    plan = link.plan(make_plan(model, gpu=shown.gpu) if model else shown, state.plan)
-    unchanged = (plan.model.name, plan.options) == (shown.model.name, shown.options)
+    base = make_plan(model, gpu=shown.gpu) if model else shown
+    plan = link.plan(base.replace(model=link.what_if(base.model)), state.plan)
+    unchanged = (plan.model.name, plan.options) == (shown.model.name, shown.options) and not plan.model.base
     as_example = unchanged and (model is None or "example" in link.values)
     bare = as_example and model is None
     state.open(
@@ -103,9 +117,8 @@ class _Link:
     def __init__(self, values: Mapping[str, str]) -> None:
         self.values = values
         self.problems: list[str] = []
-        for name in [name for name in values if name not in PARAMETERS and not name.startswith(_NOT_OURS)][
-            :5
-        ]:
+        unknown = [name for name in values if name not in PARAMETERS and not name.startswith(_NOT_OURS)]
+        for name in unknown[:5]:
             self._ignore(name, f"The parameters are {listed(PARAMETERS)}.")
 
     def _ignore(self, name: str, why: object) -> None:
@@ -124,6 +137,20 @@ class _Link:
 
     def choice(self, name: str, choices: Any, default: str) -> str:
         return str(self.read(name, lambda text: _one_of(text, choices), default))
+
+    def what_if(self, model: Model) -> Model:
+        edited = self.read("edit", lambda text: what_if(model, edit=parse_edits(text.split(","))), model)
+        asked = {
+            "quantize": self.read("quantize", lambda text: _one_of(text, FORMATS), None),
+            "block": self.read("block", parse_block, None),
+            "at_load": self.read("at_load", lambda text: _one_of(text, ("true", "false")) == "true", False),
+        }
+        try:
+            return what_if(edited, **asked)
+        except ShardscopeError as error:
+            for name in filter(asked.get, asked):
+                self._ignore(name, error)
+            return edited
 
     def plan(self, base: Plan, current: Plan) -> Plan:
         read = {name: self.read(name, partial(_option, name, current), None) for name in OPTIONS}
@@ -156,7 +183,7 @@ def _model(name: str, fetched: Model | ShardscopeError | None, current: Plan) ->
         # The Back button returns to such a link while the config is still here.
         if "config" not in uncarried(current):
             raise _not_carried("config")
-        return current.model
+        return current.model.unchanged
     if isinstance(fetched, ShardscopeError):
         raise fetched
     return fetched or load_preset(name)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from shardscope.cli import bench, check, explain, layouts, measurements, presets, serve
+from shardscope.cli import bench, check, explain, layouts, measurements, presets, report, serve
 from shardscope.core.errors import ShardscopeError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -22,6 +22,7 @@ for command in (
     explain.explain,
     measurements.measurements,
     bench.bench,
+    report.report,
     presets.presets,
 ):
     app.command()(command)

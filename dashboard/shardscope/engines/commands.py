@@ -38,7 +38,7 @@ def _model(launch: Launch) -> tuple[str, list[str]]:
         return "path/to/new-checkpoint", []
     if name == launch.model.architecture:
         return "path/to/checkpoint", []
-    if (launch.model.base or launch.model).origin == "hub":
+    if launch.model.unchanged.origin == "hub":
         name, _, revision = name.partition("@")
     return f"./{name}" if name.startswith("-") else name, ["--revision", revision] if revision else []
 

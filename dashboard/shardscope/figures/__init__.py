@@ -1,1 +1,1 @@
-"""Plans and tables as HoloViews objects. No widgets, no state."""
+"""Plans and tables as Bokeh plots. No widgets, no state."""

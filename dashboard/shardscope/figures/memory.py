@@ -35,7 +35,8 @@ def memory_bars(
 ) -> Plot:
     """The fullest rank of each plan."""
     bars = [
-        (label, plan, plan.memory and plan.memory.fullest) for label, plan in zip(labels, plans, strict=True)
+        (label, plan, plan.memory.fullest if plan.memory else None)
+        for label, plan in zip(labels, plans, strict=True)
     ]
     return Canvas("memory", memory_scene(bars, width=width, dark=dark), tools=False).plot
 

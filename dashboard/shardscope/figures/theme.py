@@ -1,6 +1,6 @@
 """Colours, marks and type that every figure and the page share, for a light and a dark page."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,8 +117,3 @@ def style(plot: Plot, dark: bool) -> None:
         model.update(
             **{f"{prefix}_color": colour, f"{prefix}_font": FONT, f"{prefix}_font_size": f"{size}px"}
         )
-
-
-def hook(dark: bool) -> Callable[[Any, Any], None]:
-    """`style` for HoloViews: `element.opts(hooks=[hook(dark)])`."""
-    return lambda plot, _element: style(plot.state, dark)

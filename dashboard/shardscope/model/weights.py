@@ -164,6 +164,10 @@ class Model:
     """The keywords of `load_model` that make this model of `base`."""
 
     @property
+    def unchanged(self) -> "Model":
+        return self.base or self
+
+    @property
     def experts(self) -> int:
         return max((weight.experts for weight in self.weights), default=0)
 

@@ -95,7 +95,8 @@ def diagnose(
     text = strip_colours(decode(log, "The log"))
     if not text.strip():
         raise ShardscopeError("There is nothing to explain: the text is empty.")
-    matches, notes = match_errors(text), []
+    matches = match_errors(text)
+    notes: list[str] = []
     command = _command(text, matches, notes)
     named, options = (command.model, dict(command.options)) if command else settings_of(text)
     name, version = engine_of(text)

@@ -137,12 +137,16 @@ def _dispatch(plan: Plan) -> Iterator[tuple[str, Plan]]:
         yield "Dispatch in BF16", plan.replace(dispatch_dtype="bf16")
 
 
+def _with_backends(plan: Plan, options: Iterable[str], choice: Any) -> Plan:
+    return plan.replace(**dict.fromkeys(options, choice))
+
+
 def _automatic_backends(plan: Plan) -> Iterator[tuple[str, Plan]]:
     forced = [option for option in _OPTION_NAMES if plan.options[option] != AUTO]
     if len(forced) > 1:
-        yield "Automatic back ends", plan.replace(**dict.fromkeys(plan.backends.to_dict(), AUTO))
+        yield "Automatic back ends", _with_backends(plan, plan.backends.to_dict(), AUTO)
     for option in forced:
-        yield f"Automatic {_OPTION_NAMES[option]}", plan.replace(**{option: AUTO})
+        yield f"Automatic {_OPTION_NAMES[option]}", _with_backends(plan, [option], AUTO)
 
 
 def _forced_backends(plan: Plan) -> Iterator[tuple[str, Plan]]:
@@ -150,7 +154,7 @@ def _forced_backends(plan: Plan) -> Iterator[tuple[str, Plan]]:
     if at_fault and at_fault.split and plan.findings:
         option = "moe_backend" if at_fault.weight.experts else "linear_backend"
         for name in CHOICES[plan.release.engine][option][1:]:
-            yield f"Force {KERNEL_NAMES[name]}", plan.replace(**{option: name})
+            yield f"Force {KERNEL_NAMES[name]}", _with_backends(plan, [option], name)
 
 
 def _expert_parallel(plan: Plan) -> Iterator[tuple[str, Plan]]:
@@ -183,7 +187,7 @@ def _short(version: str) -> str:
     return version.removesuffix(".0")
 
 
-def _resized(plan: Plan, tp: int, *, ep: int = 1, **sizes: int) -> tuple[str, Plan]:
+def _resized(plan: Plan, tp: int, *, ep: int = 1, **sizes: Any) -> tuple[str, Plan]:
     other = plan.replace(**{"dp": 1, "pp": 1, "attention_dp": 1, "replicas": 1, **sizes}, tp=tp, ep=ep)
     return other.layout.label, other
 
@@ -253,7 +257,7 @@ def _padded_checkpoint(plan: Plan) -> Iterator[tuple[str, Plan]]:
 
 def _searched(plan: Plan, gpus: int) -> Iterator[tuple[str, tuple[str, Plan]]]:
     """No one change was enough: the best layout of any kind, on more GPUs if it must be."""
-    automatic = plan.replace(**dict.fromkeys(plan.backends.to_dict(), AUTO))
+    automatic = _with_backends(plan, plan.backends.to_dict(), AUTO)
     larger = [2**power for power in range(gpus.bit_length(), 7)] if plan.fits is False else []
     for count in (gpus, *larger) if gpus <= MAX_SEARCH_GPUS else ():
         working = [other for other in layouts_using(automatic, count) if other.works]

@@ -1,6 +1,7 @@
 """vLLM's back-end choice and shape rules for routed experts."""
 
 from math import gcd, lcm
+from typing import Any
 
 from shardscope.core.numbers import round_up
 from shardscope.engines import kernels
@@ -46,7 +47,7 @@ def _choose(
     forced = experts.launch.backends.moe
     forced = AUTO if forced in ignored.split() else forced
     usable = with_humming_first(experts.up, candidates)
-    words = {"backend": forced, "family": family, "format": experts.format.label}
+    words: dict[str, Any] = {"backend": forced, "family": family, "format": experts.format.label}
     name = next((name for name, fits in usable.items() if fits and forced in (AUTO, name)), None)
     if name:
         experts.use(kernels.KERNEL_NAMES[name])

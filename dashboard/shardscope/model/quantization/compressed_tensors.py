@@ -1,5 +1,7 @@
 """compressed-tensors: groups of targets, each with its own format, and a list to ignore."""
 
+from typing import Any
+
 from shardscope.core.formats import SIXTEEN_BIT, UNKNOWN_FORMAT, Format
 from shardscope.model.fields import Fields
 from shardscope.model.quantization.names import Matcher, Test
@@ -40,7 +42,7 @@ def _format(group: Fields, unmodelled: list[str]) -> Format:
     kind, bits = weights.text("type", "int"), weights.size("num_bits")
     size = weights.size("group_size", default=0, least=-1)
     strategy = weights.text("strategy", "group" if size > 0 else "channel" if size else "tensor")
-    traits = {
+    traits: dict[str, Any] = {
         "weight_only": not activations.values,
         "static_activations": activations.values.get("dynamic") is False,
     }
