@@ -18,8 +18,8 @@ def cell(visitor, layout, weight):
     )
 
 
-def click_cell(visitor, layout, weight=""):
-    visitor.page.mouse.click(*visitor.point("layout_map", *centre(cell(visitor, layout, weight))))
+def click_cell(visitor, layout, weight="", **how):
+    visitor.page.mouse.click(*visitor.point("layout_map", *centre(cell(visitor, layout, weight))), **how)
 
 
 def test_the_first_case_from_refusal_to_each_way_out(visitor):
@@ -59,7 +59,7 @@ def test_the_first_case_from_refusal_to_each_way_out(visitor):
     for layout, text in (("TP4", "aligned"), ("TP6", "8 KV heads"), ("TP2 EP2", "does not fit")):
         click_cell(visitor, layout)
         expect(verdict).to_contain_text(text)
-    click_cell(visitor, "TP8 EP8", "self_attn.o_proj")
+    click_cell(visitor, "TP8 EP8", "self_attn.o_proj", delay=400)
     expect(visitor.control("EP")).to_have_text("8")
     visitor.wait_for_words("matrix", "self_attn.o_proj")
 

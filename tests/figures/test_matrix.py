@@ -1,13 +1,10 @@
 import itertools
-import re
 
 import pytest
-from bokeh.embed import file_html
-from bokeh.resources import INLINE
 
 import shardscope as ss
 from shardscope.figures.layout_map import layout_map_scene
-from shardscope.figures.matrix import matrix, matrix_scene
+from shardscope.figures.matrix import matrix_scene
 from shardscope.model.presets import presets
 from tests.figures.looking import assert_legible, boxes, words
 
@@ -111,12 +108,6 @@ def test_no_labels_overlap_for_any_preset(model):
             assert_legible(matrix_scene(plan, weight, width=width, height=400, dark=False))
 
 
-def test_the_figure_is_self_contained():
-    html = file_html(matrix(ss.plan(MINIMAX, gpu="h100", tp=8), width=520), INLINE)
-    assert "HoverTool" in html
-    assert not re.search(r"<(script|link)[^>]*(src|href)=", html)
-
-
 def test_an_unknown_weight_is_named():
     with pytest.raises(ss.ShardscopeError, match=r"no weight 'nope'.*experts\.down_proj"):
-        matrix(ss.plan(MINIMAX, gpu="h100"), "nope")
+        matrix_scene(ss.plan(MINIMAX, gpu="h100"), "nope", width=520, height=400, dark=False)

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import panel as pn
-from bokeh.events import Tap
+from bokeh.events import DoubleTap, PressUp, Tap
 from panel.io import hold, push_notebook
 from panel.viewable import Viewer
 
@@ -71,7 +71,9 @@ class LayoutMap(_Picture):
     def __init__(self, state: State) -> None:
         self._state = state
         super().__init__("layout_map", (layout_map.WIDTH, 0), tools=False)
-        self._canvas.plot.on_event(Tap, self._open)
+        # To Bokeh, a click soon after another is a double tap, even on another cell, and a slow one a press.
+        for click in (Tap, DoubleTap, PressUp):
+            self._canvas.plot.on_event(click, self._open)
         self._pane.stylesheets = [":host { cursor: pointer }"]
         state.param.watch(self._redraw, ["plan", "weight", "gpus", "runs", "dark"])
 

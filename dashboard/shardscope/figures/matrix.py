@@ -1,11 +1,8 @@
 """The matrix view: why a split fits or does not, then the matrices themselves."""
 
-from bokeh.models import Plot
-
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.findings import Status
 from shardscope.core.numbers import listed
-from shardscope.figures.canvas import Canvas
 from shardscope.figures.matrix_panels import draw_weight
 from shardscope.figures.matrix_ruler import draw_ruler
 from shardscope.figures.matrix_story import tell
@@ -18,13 +15,6 @@ WIDTH, HEIGHT = 1100, 440
 WIDTH_FOR_TWO = 820
 """With less, a weight is drawn without its partner."""
 TOOLBAR_WIDTH = 90
-
-
-def matrix(
-    plan: Plan, weight: str | None = None, *, width: int = WIDTH, height: int = HEIGHT, dark: bool = False
-) -> Plot:
-    """A figure of `weight`, or of the worst one, whose hover and zoom need no server."""
-    return Canvas("matrix", matrix_scene(plan, weight, width=width, height=height, dark=dark)).plot
 
 
 def chosen_weight(plan: Plan, weight: str | None) -> WeightPlan | None:

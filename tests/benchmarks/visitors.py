@@ -1,0 +1,159 @@
+"""Ten visitors at once in real browser windows: do their pages stay responsive, and does memory return?
+
+python tests/benchmarks/visitors.py [WAVES]
+"""
+
+import http.client
+import os
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+import psutil
+from playwright.sync_api import sync_playwright
+
+from tests.browser.harness import PANEL_SERVE, Visitor, launch_chromium, serving
+
+VISITORS, CLICKS, PAUSE_S = 10, 6, 5
+TABS = ("Fix and launch", "Throughput", "Compare", "Learn")
+EXPIRY_LIMIT_S = 120
+
+# Runs in the server. It reports how many visitors' states are alive, and collects no garbage itself.
+_COUNTER = """
+import os, threading, time, weakref
+from shardscope.app.state import State
+
+def watch(weakref=weakref, State=State, time=time, path=os.environ["VISITORS_COUNT"]):
+    alive, initialise = weakref.WeakSet(), State.__init__
+    def counted(self, *args, **params):
+        initialise(self, *args, **params)
+        alive.add(self)
+    State.__init__ = counted
+    while True:
+        with open(path, "a") as file:
+            print(len(alive), file=file)
+        time.sleep(0.5)
+
+threading.Thread(target=watch, daemon=True).start()
+"""
+
+# Each click opens another example, so a model is planned and everything on the first screen is redrawn.
+# The clock stops at the first frame after the new address arrives, which the server sends with the rest.
+_CLICKING = """([clicks, pause, offset]) => {
+    const within = root => [...root.querySelectorAll("*")].flatMap(
+        element => element.shadowRoot ? within(element.shadowRoot) : element.matches(".example") ? [element] : [])
+    const sleep = ms => new Promise(resolve => setTimeout(resolve, ms))
+    window.times = (async () => {
+        const times = []
+        await sleep(offset)
+        for (let click = 1; click <= clicks; click++) {
+            const button = within(document)[click % 4], before = location.search, start = performance.now()
+            button.click()
+            while (location.search === before) await sleep(5)
+            await new Promise(requestAnimationFrame)
+            times.push(performance.now() - start)
+            await sleep(pause - times.at(-1))
+        }
+        return times
+    })()
+}"""
+
+
+def summary(times_ms):
+    ordered = sorted(times_ms)
+    high = ordered[int(0.95 * (len(ordered) - 1))]
+    return f"median {statistics.median(ordered):5.0f} ms, 95% {high:5.0f}, worst {ordered[-1]:5.0f}"
+
+
+@contextmanager
+def probing(server, label):
+    """Time a trivial request ten times a second. It waits for the server alone, and for no browser."""
+    times, over = [], threading.Event()
+
+    def probe():
+        connection = http.client.HTTPConnection("127.0.0.1", server.port)
+        while not over.wait(0.1):
+            start = time.perf_counter()
+            connection.request("GET", "/liveness")
+            connection.getresponse().read()
+            times.append(1000 * (time.perf_counter() - start))
+
+    thread = threading.Thread(target=probe)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+    print(f"  server's delay, {label:18} {summary(times)}")
+
+
+def click_together(visitors, process):
+    """Each clicks every PAUSE_S seconds; their turns are spread evenly."""
+    cpu = sum(process.cpu_times()[:2])
+    for index, visitor in enumerate(visitors):
+        visitor.page.evaluate(_CLICKING, [CLICKS, 1000 * PAUSE_S, 1000 * PAUSE_S * index / len(visitors)])
+    times = [elapsed for visitor in visitors for elapsed in visitor.page.evaluate("window.times")]
+    cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - cpu) / len(times)
+    print(f"  {'click to new page,':34} {summary(times)}; {cpu_ms:.0f} ms of server CPU a click")
+    return statistics.median(times)
+
+
+def wave(browser, server, counts, size):
+    """`size` visitors arrive, click, look at the other tabs and leave. Returns the median time of a click."""
+    process = psutil.Process(server.process.pid)
+    print(f"{size} at once, load {os.getloadavg()[0]:.1f}")
+    with probing(server, "as they arrive:"):
+        visitors = [Visitor(browser, server.url).open() for _ in range(size)]
+    with probing(server, "as they click:"):
+        median = click_together(visitors, process)
+    with probing(server, "as they open tabs:"):
+        for visitor in visitors:
+            for tab in TABS:
+                visitor.open_tab(tab)
+                visitor.page.get_by_role("tab", name=tab, selected=True).wait_for()
+    present = process.memory_info().rss
+    for visitor in visitors:
+        for problem in visitor.problems:
+            print(f"  PROBLEM: {problem}")
+        visitor.close()
+    left = time.monotonic()
+    with probing(server, "as they expire:"):
+        while (alive := int(counts.read_text().split()[-1])) and time.monotonic() < left + EXPIRY_LIMIT_S:
+            time.sleep(0.5)
+        waited = time.monotonic() - left
+        time.sleep(2)
+    after = process.memory_info().rss
+    print(
+        f"  resident {present / 2**20:.0f} MiB with them, {after / 2**20:.0f} MiB after; "
+        f"{alive} visitors' states alive {waited:.0f} s after they left"
+    )
+    return median
+
+
+def main(waves=3):
+    print(f"{os.cpu_count()} cores, shared by the server and the browsers")
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        counter, counts = Path(folder, "counter.py"), Path(folder, "counts")
+        counter.write_text(_COUNTER)
+        command = (*PANEL_SERVE, "--liveness", "--setup", str(counter))
+        with serving(command, env={"VISITORS_COUNT": str(counts)}) as server:
+            browser = launch_chromium(playwright)
+            # The first visitor pays for the imports and the caches that all share.
+            wave(browser, server, counts, 1)
+            alone = wave(browser, server, counts, 1)
+            for _ in range(waves):
+                print(
+                    f"  a click takes {wave(browser, server, counts, VISITORS) / alone:.1f}x as long as alone"
+                )
+            print("tracebacks in the server's log:", server.log.count("Traceback"))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

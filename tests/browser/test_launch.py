@@ -1,0 +1,71 @@
+import pytest
+from playwright.sync_api import expect
+
+ERROR = (
+    "ValueError: Weight input_size_per_partition = 64 is not divisible by weight quantization block_k = 128."
+)
+
+
+@pytest.fixture
+def page(visit):
+    visitor = visit(permissions=["clipboard-read", "clipboard-write"]).open(tab="launch")
+    visitor.page.visitor = visitor
+    return visitor.page
+
+
+def explain(page, text):
+    page.get_by_role("textbox", name="A vllm serve").fill(text)
+    page.get_by_role("button", name="Explain").click()
+    return page.get_by_role("status", name="Explanation")
+
+
+def test_from_a_log_to_a_command_that_works(page):
+    log = (
+        "vllm serve Qwen/Qwen3-Next-80B-A3B-Instruct-FP8 \\\n  -tp 8 -ep\n\x1b[36m(Worker_TP1)\x1b[0m "
+        + ERROR
+    )
+    expect(explain(page, log)).to_contain_text("shared_experts.down_proj has 512 / 8 = 64 columns")
+    expect(page.visitor.control("Preset")).to_contain_text("Qwen3-Next")
+    expect(page.visitor.control("EP")).to_have_text("8")
+
+    fixes = page.get_by_role("table", name="Fixes")
+    expect(fixes).to_contain_text("Pad shared_expert_intermediate_size")
+    expect(fixes).not_to_contain_text("Expert parallelism")
+    fixes.get_by_role("button", name="Apply: TP4 DP2 EP8").click()
+    expect(page.visitor.control("DP")).to_have_text("2")
+    expect(fixes).to_have_count(0)
+    page.get_by_role("button", name="Copy").first.click()
+    assert page.evaluate("navigator.clipboard.readText()") == (
+        "vllm serve Qwen/Qwen3-Next-80B-A3B-Instruct-FP8 --tensor-parallel-size 4 --data-parallel-size 2 "
+        "--enable-expert-parallel"
+    )
+    assert {"values", "scales", "copies"} <= {box["role"] for box in page.visitor.data("memory.boxes")}
+
+    expect(explain(page, "CUDA out of memory")).to_contain_text("not a shape rule that we know")
+    answer = explain(page, "vllm serve '/x/<img src=x onerror=alert(1)>' -tp 2")
+    expect(answer).to_contain_text("<img src=x onerror=alert(1)> is not a preset")
+    explain(page, "vllm serve a -tp many")
+    expect(page.get_by_role("alert")).to_contain_text("-tp must be a whole number")
+    expect(page.visitor.control("TP")).to_have_text("2")
+
+
+def test_ranked_layouts_and_what_if(page):
+    layouts = page.get_by_role("table", name="Layouts")
+    expect(layouts.get_by_role("row").nth(1)).to_contain_text("TP8 EP8")
+    layouts.get_by_role("button", name="TP8 EP8").click()
+    expect(page.visitor.control("EP")).to_have_text("8")
+
+    page.visitor.choose("Preset", "Qwen2.5-72B")
+    page.visitor.choose("Release", "0.35.0")
+    page.visitor.choose("Format", "Stored as INT4 1×128")
+    page.get_by_role("button", name="Quantize").click()
+    answer = page.get_by_role("status", name="What if")
+    expect(answer).to_contain_text("29568 / 8 = 3696")
+    page.get_by_role("button", name="Nearest sizes").click()
+    answer.get_by_role("button", name="Try 29696").click()
+    expect(answer).to_contain_text("no scale block is cut")
+
+    page.visitor.follow(page.url)
+    expect(answer).to_contain_text("intermediate_size = 29696 and stored as INT4")
+    answer.get_by_role("button", name="Back to the real model").click()
+    expect(page.visitor.control("Preset")).to_have_text("Qwen2.5-72B")
