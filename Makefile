@@ -3,7 +3,9 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 PORT ?= 5006
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+# An editable install compiles nothing, and where Python may not write bytecode, every start would.
+INSTALL := $(BIN)/python -m compileall -q dashboard && \
+	$(BIN)/python -m pip install --constraint constraints.txt --editable
 
 .PHONY: serve lab test lint bench gpu rules
 

@@ -46,6 +46,14 @@ def test_published_figures_carry_their_source():
     assert "no layout given" in words(scene)
 
 
+def test_a_figure_stands_over_its_concurrency_and_the_next_one_beside_the_map():
+    scene = draw()
+    area = next(tip.area for tip in scene.tips if tip.title == "TP4: 84 tok/s")
+    assert [word.text for word in scene.words if area.holds(word.x, word.y)] == ["84*", "1"]
+    assert "2,500+ tok/s*" in words(scene)
+    assert_legible(scene)
+
+
 def test_too_many_columns_keep_the_current_one():
     scene = draw(gpus=64, width=520, tp=32, engine="sglang")
     assert ("TP32", "") in cells(scene)

@@ -64,6 +64,11 @@ def test_the_shipped_values_are_the_published_ones():
         assert {name: str(run.get(name, "")) for name in original} == original
 
 
+def test_replicas_get_one_servers_figures_unmultiplied_and_as_near():
+    [first, _] = headline(minimax(gpu="rtx-pro-6000", engine="vllm==0.16.0", replicas=2))
+    assert (first.text, first.differs[0], first.exact) == ("84 tok/s", "one server, not 2", False)
+
+
 def test_the_opening_case_has_two_figures_at_tp4_and_one_without_a_layout():
     plan = minimax(gpu="rtx-pro-6000", engine="vllm==0.16.0")
     assert [(r.text, r.concurrency, r.exact) for r in headline(plan)] == [

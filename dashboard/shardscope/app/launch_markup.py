@@ -18,8 +18,8 @@ _CARD = {
     "border": "1px solid var(--ss-line)",
     "border-radius": "8px",
     "padding": "10px 16px 12px",
-    "align-self": "stretch",
 }
+_EVEN = ":host { align-self: stretch !important; height: auto !important }"
 # The clipboard API exists only on HTTPS and loopback; elsewhere the selected text is copied.
 _COPY = (
     "const code = this.previousElementSibling; getSelection().selectAllChildren(code);"
@@ -35,7 +35,7 @@ def markup(on_action: Callable[[str], object] | None = None, **params: Any) -> M
 
 
 def card(part: Any) -> pn.Column:
-    return pn.Column(part, margin=0, sizing_mode="stretch_width", styles=_CARD)
+    return pn.Column(part, margin=0, sizing_mode="stretch_width", styles=_CARD, stylesheets=[_EVEN])
 
 
 def heading(title: str, explanation: str = "") -> str:

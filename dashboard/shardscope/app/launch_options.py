@@ -101,7 +101,8 @@ class LayoutTable(_Table):
                 status(each),
                 f'<span class="tight">{gib(each.memory.fullest.total) if each.memory else ""}</span>',
                 tokens(each),
-                "<br>".join(map(_measured, headline(each, state.runs))) or "<small>none</small>",
+                "<br>".join(_measured(r, r.layout != each.layout) for r in headline(each, state.runs))
+                or "<small>none</small>",
                 command(each),
             ]
             for place, each in enumerate(shown, 1)
@@ -121,8 +122,10 @@ def _bar(plan: Plan, dark: bool) -> str:
     return f'<span class="bar" aria-hidden="true">{parts}</span>'
 
 
-def _measured(result: Result) -> str:
+def _measured(result: Result, one_of_several: bool) -> str:
     details = escape("\n".join(result.details))
-    near = "" if result.exact else "near match, "
-    text = f"{escape(result.text)} <small>{near}{escape(result.load)}</small>"
-    return f'<span class="tight {"near" * bool(near)}" title="{details}">{text}</span>'
+    facts = ["one server" * one_of_several, "near match" * (not result.exact), result.load]
+    figure = (
+        f'<span class="tight {"near" * (not result.exact)}" title="{details}">{escape(result.text)}</span>'
+    )
+    return f"{figure} <small>{escape(', '.join(filter(None, facts)))}</small>"

@@ -14,7 +14,7 @@ from shardscope.figures.canvas import Canvas
 from shardscope.figures.layout_map_results import draw_result, draw_results_elsewhere
 from shardscope.figures.scene import Area, Pen, Scene, Tip, text_width
 from shardscope.figures.theme import MARKS, MEANINGS, palette
-from shardscope.measurements.overlay import results_elsewhere, results_for
+from shardscope.measurements.overlay import headline, results_elsewhere, results_for
 from shardscope.planning.grid import layout_grid
 from shardscope.planning.plan import Plan
 
@@ -24,7 +24,7 @@ WIDTH_FOR_RESULTS = 780
 """With less, results that have no column are left out."""
 MOST_ROWS = 11
 NARROWEST_COLUMN, WIDEST_COLUMN = 23, 130
-HEAD, FOOT = 62, 70
+HEAD, FOOT, CONCURRENCY_ROW = 62, 70, 15
 
 
 class Choice(NamedTuple):
@@ -62,12 +62,14 @@ def layout_map_scene(
     plans = layout_grid(plan, gpus)
     rows = _rows(plan, plans)
     row_height = max(14, min(19, 126 // max(1, len(rows))))
-    scene = Scene(width, HEAD + row_height * len(rows) + FOOT, palette(dark))
+    measured = any(results_for(each, runs) for each in plans)
+    scene = Scene(width, HEAD + row_height * len(rows) + FOOT + CONCURRENCY_ROW * measured, palette(dark))
     area = scene.area.inset(16, 8, 16, 8)
     _draw_heading(scene, area, plan)
 
     table = area._replace(top=HEAD, bottom=HEAD + row_height * len(rows))
     elsewhere = results_elsewhere(plan, runs, shown=[each.layout for each in plans])
+    elsewhere += tuple(result for each in plans for result in headline(each, runs)[1:])
     if elsewhere and width >= WIDTH_FOR_RESULTS:
         table = table.inset(right=200)
         draw_results_elsewhere(scene, Area(table.right + 18, HEAD - 28, area.right, area.bottom), elsewhere)
@@ -81,15 +83,17 @@ def layout_map_scene(
     heights = [table.top + (index + 0.5) * row_height for index in range(len(rows))]
     labels += [("Whole model", True), ("GiB per GPU, computed", False), ("Measured tok/s, * near", False)]
     heights += [table.bottom + 13, table.bottom + 34, table.bottom + 51]
+    if measured:
+        labels.append(("at concurrency", False))
+        heights.append(heights[-1] + CONCURRENCY_ROW)
     for (label, bold), y in zip(labels, heights, strict=True):
         colour = scene.colours.ink if bold else scene.colours.muted
         scene.write(table.left, y, label, room=label_width - 2, size=11, bold=bold, colour=colour)
-    measured = any(results_for(each, runs) for each in plans)
     for index, each in enumerate(plans):
         column = table._replace(left=left + index * step, right=left + (index + 1) * step)
         current = each.layout == plan.layout
-        _draw_column(scene, column, each, rows, selected if current else None, 61 if measured else 43)
-        draw_result(scene, column._replace(top=table.bottom + 43, bottom=table.bottom + 60), each, runs)
+        _draw_column(scene, column, each, rows, selected if current else None, 76 if measured else 43)
+        draw_result(scene, column._replace(top=table.bottom + 43, bottom=table.bottom + 74), each, runs)
     if not measured:
         wordings = ["None for these layouts. You can import your own on the Throughput tab.", "None"]
         room = table.right - left

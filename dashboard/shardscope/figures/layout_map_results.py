@@ -1,4 +1,4 @@
-"""Measured throughput on the layout map: under a column, or beside the map if it has none."""
+"""Measured throughput on the layout map: under a column, or beside the map if that is missing or taken."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,10 @@ def draw_result(scene: Scene, area: Area, plan: Plan, runs: pd.DataFrame | None)
     # A figure in another unit than the row's never stands without it.
     units = [""] if first.unit == "tok/s" else [f" {first.unit}", _short(first.unit)]
     wordings = [figure + unit + near for unit in units]
-    colour = scene.colours.accent
-    scene.write(*area.centre, [*wordings, "●"], room=area.width, size=11, colour=colour, align="center")
+    loads = [f"{first.concurrency:,}"] if first.concurrency else ["not stated", "?"]
+    texts = (([*wordings, "●"], scene.colours.accent), (loads, scene.colours.muted))
+    for line, (text, colour) in zip(area.rows([1, 1]), texts, strict=True):
+        scene.write(*line.centre, text, room=area.width, size=11, colour=colour, align="center")
     lines = [*first.details, *(f"Also {other.text}, {other.load}" for other in results[1:4])]
     if len(results) > 4:
         lines.append("The Throughput tab has the rest.")
@@ -36,7 +38,7 @@ def _short(unit: str) -> str:
 def draw_results_elsewhere(scene: Scene, area: Area, results: Sequence[Result]) -> None:
     colours = scene.colours
     scene.line(area.left - 8, area.top, area.left - 8, area.bottom, Pen(colours.line))
-    scene.write(area.left, area.top + 9, "Measured, with no column here", size=11, bold=True)
+    scene.write(area.left, area.top + 9, "Also measured", size=11, bold=True)
     shown = results[: max(1, int((area.height - 50) // ENTRY_HEIGHT))]
     for index, result in enumerate(shown):
         top = area.top + 21 + index * ENTRY_HEIGHT

@@ -1,5 +1,6 @@
 """What the benchmark sets beside our kernels: torchao, and the same recipes as plain tensor expressions."""
 
+import logging
 from collections.abc import Callable
 
 import torch
@@ -38,6 +39,8 @@ def plain_expression(spec: Spec) -> Peer:
 
 def torchao_peer(spec: Spec) -> Peer | None:
     """None if torchao is not installed, or has no such format."""
+    # Importing torchao logs warnings about GPU extensions that these functions do not use.
+    logging.disable(logging.WARNING)
     try:
         from torchao.prototype.mx_formats.config import ScaleCalculationMode
         from torchao.prototype.mx_formats.mx_tensor import to_mx
@@ -45,6 +48,8 @@ def torchao_peer(spec: Spec) -> Peer | None:
         from torchao.quantization.quant_primitives import _choose_scale_float8, _quantize_affine_float8
     except ImportError:
         return None
+    finally:
+        logging.disable(logging.NOTSET)
     block = [spec.block[0] or spec.rows, spec.block[1] or spec.columns]
 
     def fp8(x: Tensor) -> tuple[Tensor, Tensor]:

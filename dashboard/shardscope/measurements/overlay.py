@@ -5,7 +5,7 @@ Their values never enter into the order: different workloads cannot be ranked.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -123,8 +123,13 @@ def bounded(value: float, bound: str = "") -> str:
 
 
 def results_for(plan: Plan, runs: pd.DataFrame | None = None) -> tuple[Result, ...]:
-    """What was measured with the plan's layout, the one to show first at the front."""
-    return _index(matched_runs(plan, runs)).results(plan.layout)
+    """What was measured with the plan's layout, or else on one of its replicas; the one to show first leads."""
+    index = _index(matched_runs(plan, runs))
+    one = f"one server, not {plan.layout.replicas}"
+    return index.results(plan.layout) or tuple(
+        replace(result, differs=(one, *result.differs))
+        for result in index.results(replace(plan.layout, replicas=1))
+    )
 
 
 def headline(plan: Plan, runs: pd.DataFrame | None = None, *, limit: int = 2) -> tuple[Result, ...]:
