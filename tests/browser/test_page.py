@@ -79,6 +79,12 @@ def test_each_founding_case_opens_with_one_click_and_visitors_share_nothing(visi
     )
     expect(other.verdict).to_contain_text(EXAMPLES[0].plan().verdict)
 
+    # From a plot with many labels to one with few, which BokehJS can get wrong.
+    for example in (EXAMPLES[3], EXAMPLES[0]):
+        visitor.page.get_by_role("button", name=example.title, exact=True).click()
+        expect(visitor.verdict).to_contain_text(example.plan().verdict)
+        visitor.settle()
+
 
 def test_shardscope_serve_needs_no_checkout_and_no_torch(visit, tmp_path):
     command = (sys.executable, "-c", "from shardscope.cli import main; main()", "serve", "--prefix", "team")

@@ -7,7 +7,7 @@ from typing import Any
 
 import panel as pn
 
-from shardscope.app.markup import Markup
+from shardscope.app.markup import Markup, command_code
 from shardscope.core.findings import Status
 from shardscope.figures.theme import MARKS, MEANINGS
 from shardscope.planning.plan import Plan
@@ -51,7 +51,7 @@ def status(plan: Plan) -> str:
 
 def command(plan: Plan) -> str:
     copy = f'<button type="button" class="link" onclick="{escape(_COPY)}">Copy</button>'
-    return f'<div class="launch"><code>{escape(plan.command)}</code>{copy}</div>'
+    return f'<div class="launch">{command_code(plan.command)}{copy}</div>'
 
 
 def tokens(plan: Plan) -> str:

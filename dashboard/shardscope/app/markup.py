@@ -1,5 +1,6 @@
 """A piece of HTML whose buttons call back. Far cheaper to update than a layout of widgets."""
 
+import re
 from collections.abc import Callable
 from html import escape
 from pathlib import Path
@@ -44,6 +45,12 @@ class Markup(JSComponent):
     def _handle_msg(self, data: Any) -> None:
         if self._on_action and isinstance(data, str):
             self._on_action(data)
+
+
+def command_code(command: str) -> str:
+    """A shell command whose lines never break inside a flag."""
+    whole_flags = re.sub(r"--[a-z0-9-]+", r'<span style="white-space: nowrap">\g<0></span>', escape(command))
+    return f"<code>{whole_flags}</code>"
 
 
 def button(action: object, label: str, **attributes: object) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import panel as pn
 import panel_material_ui as pmui
+from panel.util import edit_readonly
 
 from shardscope.app.notices import LinkNote, Notices
 from shardscope.app.sidebar import Sidebar
@@ -33,6 +34,10 @@ def page() -> pmui.Page:
         theme_config=THEMES,
         sx=_PAGE_STYLE,
     )
+    # A Page follows Panel's process-wide busy flag. That would keep it in memory for ever, and send every
+    # visitor two messages whenever any of them clicks.
+    with edit_readonly(root):
+        root.busy = pn.bind(bool, state.param.busy)
     root.param.watch(lambda event: state.param.update(dark=event.new), "dark_theme")
     state.param.watch(lambda event: root.param.update(dark_theme=event.new), "dark")
     return root

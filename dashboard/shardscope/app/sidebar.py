@@ -185,7 +185,7 @@ def _choices(state: State) -> dict[str, Choices]:
     models = {name.partition("/")[2]: name for name in presets()}
     model_value = model.name if model.origin == "preset" else "own"
     if model.origin != "preset":
-        models = {f"Yours: {model.name[-60:]}": model_value, **models}
+        models = {f"{'What if' if model.base else 'Yours'}: {model.name[-60:]}": model_value, **models}
     cards: dict[str, Any] = {gpu.name: gpu for gpu in shipped_gpus().values()}
     if not plan.gpu.shipped:
         cards = {f"Yours: {plan.gpu.name[:60]}": plan.gpu, **cards}

@@ -5,7 +5,7 @@ from typing import Any
 
 from panel.viewable import Viewer
 
-from shardscope.app.markup import Markup, button
+from shardscope.app.markup import Markup, button, command_code
 from shardscope.app.state import State
 from shardscope.core.findings import Status
 from shardscope.core.numbers import gib
@@ -73,17 +73,18 @@ def _label(text: str) -> str:
     return f'<span class="label">{escape(text)}</span>'
 
 
-def _quoted(label: str, text: str, kind: str) -> str:
-    return f'<div class="quote {kind}">{_label(label)}<code>{escape(text)}</code></div>'
+def _quoted(label: str, html: str, kind: str) -> str:
+    return f'<div class="quote {kind}">{_label(label)}{html}</div>'
 
 
 def _engine_error(plan: Plan) -> str:
     error = next((finding.engine_error for finding in plan.findings if finding.engine_error), None)
-    return _quoted(f"{ENGINES[plan.release.engine]} says", error, "refusal") if error else ""
+    label = f"{ENGINES[plan.release.engine]} says"
+    return _quoted(label, f"<code>{escape(error)}</code>", "refusal") if error else ""
 
 
 def _command(plan: Plan) -> str:
-    return _quoted("Launch", plan.command, "command") if plan.works else ""
+    return _quoted("Launch", command_code(plan.command), "command") if plan.works else ""
 
 
 def _small_print(plan: Plan) -> str:

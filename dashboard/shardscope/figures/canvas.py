@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from bokeh.core.properties import value
@@ -24,6 +24,8 @@ from bokeh.models import (
 from shardscope.core.numbers import round_up
 from shardscope.figures.scene import Area, Scene, Words
 from shardscope.figures.theme import FONT
+
+_Word = TypeVar("_Word")
 
 _BLANK = Words(1, 1, "", 11, "#000000", False, "left")
 
@@ -59,7 +61,6 @@ class Canvas:
         self._sources = {
             kind: ColumnDataSource(name=f"{name}.{kind}") for kind in ("boxes", "lines", "words", "tips")
         }
-        self._word_slots = 0
         self._x, self._y = Range1d(), Range1d()
         self.plot = Plot(
             name=name,
@@ -102,11 +103,15 @@ class Canvas:
         self.plot.update(height=scene.height, background_fill_color=surface, border_fill_color=surface)
         self._x.update(start=0, end=scene.width, reset_start=0, reset_end=scene.width)
         self._y.update(start=scene.height, end=0, reset_start=scene.height, reset_end=0)
-        # BokehJS can throw when a source of text shrinks, and measures it again whenever its length changes.
-        self._word_slots = max(self._word_slots, round_up(len(scene.words), 32))
-        blanks = [_BLANK] * (self._word_slots - len(scene.words))
-        for kind, data in _tables(replace(scene, words=scene.words + blanks)).items():
+        words = padded_words(scene.words, self._sources["words"], _BLANK)
+        for kind, data in _tables(replace(scene, words=words)).items():
             self._sources[kind].data = data
+
+
+def padded_words(words: Sequence[_Word], source: ColumnDataSource, blank: _Word) -> list[_Word]:
+    """BokehJS can throw when a source of text shrinks, and measures it again whenever its length changes."""
+    slots = max(len(source.data.get("text", ())), round_up(len(words), 32))
+    return [*words, *[blank] * (slots - len(words))]
 
 
 def _tables(scene: Scene) -> dict[str, dict[str, Any]]:

@@ -21,7 +21,7 @@ def draw_result(scene: Scene, area: Area, plan: Plan, runs: pd.DataFrame | None)
     # A figure in another unit than the row's never stands without it.
     units = [""] if first.unit == "tok/s" else [f" {first.unit}", _short(first.unit)]
     wordings = [figure + unit + near for unit in units]
-    loads = [f"{first.concurrency:,}"] if first.concurrency else ["not stated", "?"]
+    loads = [f"{first.concurrency:,}"] if first.concurrency else ["unknown", "?"]
     texts = (([*wordings, "●"], scene.colours.accent), (loads, scene.colours.muted))
     for line, (text, colour) in zip(area.rows([1, 1]), texts, strict=True):
         scene.write(*line.centre, text, room=area.width, size=11, colour=colour, align="center")

@@ -1,5 +1,6 @@
 """What the plots of measurements share: the frame, marks with hover, guides, and keys for a legend."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from bokeh.models import ColumnDataSource, FixedTicker, HoverTool, NumeralTickFormatter, Range1d
 from bokeh.plotting import figure
 
+from shardscope.figures.canvas import padded_words
 from shardscope.figures.theme import FONT, Palette, palette, style
 from shardscope.measurements.kernel_tables import SOURCE
 
@@ -54,6 +56,9 @@ class Word(NamedTuple):
     align: str = "left"
     dx: float = 0
     dy: float = 0
+
+
+_BLANK = Word(math.nan, math.nan, "", "#000000")
 
 
 class Chart:
@@ -104,6 +109,7 @@ class Chart:
             self._dark = dark
             style(self.plot, dark)
             self._text.background_fill_color = palette(dark).surface
+        words = padded_words(list(words), self._sources[Word], _BLANK)
         for (kind, source), rows in zip(self._sources.items(), (lines, marks, words), strict=True):
             source.data = _columns(kind, list(rows))
 
