@@ -1,0 +1,104 @@
+"""What programs may rely on. Entries can be added here, but never changed or removed."""
+
+import inspect
+import tomllib
+from pathlib import Path
+
+import pytest
+import typer
+
+import shardscope as ss
+from shardscope import cli
+from shardscope.app.url import PARAMETERS
+
+ROOT = Path(__file__).parents[1]
+
+ENGINE = (
+    "engine='vllm', moe_backend='auto', linear_backend='auto', a2a_backend='auto', dispatch_dtype='auto', "
+    "memory_fraction=0.9"
+)
+FUNCTIONS = {
+    "explain": "(log, *, model=None, gpu=None, engine=None)",
+    "layouts": f"(model, *, gpu, gpus, {ENGINE})",
+    "load_model": "(source, *, quantize=None, block=None, at_load=False, edit=None)",
+    "plan": f"(model, *, gpu, tp=1, ep=1, dp=1, pp=1, attention_dp=1, replicas=1, {ENGINE})",
+    "prove": "(plan, weight=None, *, tokens=32, experts=None, seed=0, device=None, distributed=False)",
+    "quantize": "(x, format, *, block=None, pad_to=None, parts=1, scale_layout='linear')",
+    "read_measurements": "(*sources, decimal=None, **setup)",
+}
+VIEWS = {
+    "explorer": "(plan=None)",
+    "layout_map": "(plan, *, gpus=None)",
+    "live_kernel": "(plan, weight=None)",
+    "matrix": "(plan, weight=None)",
+    "throughput": "(plan, *, runs=None)",
+}
+
+ENGINE_FLAGS = "--engine --moe-backend --linear-backend --a2a-backend --dispatch-dtype --memory-fraction"
+LAYOUT_FLAGS = "--tp --ep --dp --pp --attention-dp --replicas"
+WHAT_IF_FLAGS = "--quantize --block --at-load --edit"
+FLAGS = {
+    "bench": "--device --json",
+    "check": f"--gpu {LAYOUT_FLAGS} {ENGINE_FLAGS} {WHAT_IF_FLAGS} --nearest --json",
+    "explain": "--model --gpu --engine --json",
+    "layouts": f"--gpu --gpus {ENGINE_FLAGS} {WHAT_IF_FLAGS} --json",
+    "measurements": "--json --output -o --decimal",
+    "presets": "",
+    "report": f"--output -o --gpu {LAYOUT_FLAGS} {ENGINE_FLAGS} {WHAT_IF_FLAGS} --measurements",
+    "serve": "--port --address",
+}
+
+
+def signature(function):
+    whole = inspect.signature(function)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in whole.parameters.values()]
+    return str(inspect.Signature(bare))
+
+
+def test_functions():
+    assert set(ss.__all__) == {*FUNCTIONS, "ShardscopeError", "view"}
+    assert {name: signature(getattr(ss, name)) for name in FUNCTIONS} == FUNCTIONS
+    assert {name: signature(getattr(ss.view, name)) for name in ss.view.__all__} == VIEWS
+
+
+def test_commands_and_flags():
+    commands = typer.main.get_command(cli.app).commands
+    found = {
+        name: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
+        for name, command in commands.items()
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+def test_url_parameters():
+    assert " ".join(PARAMETERS) == (
+        "model quantize block at_load edit gpu engine tp dp pp attention_dp replicas ep moe_backend "
+        "linear_backend a2a_backend dispatch_dtype memory_fraction gpus weight tab theme example"
+    )
+
+
+def test_json_keys():
+    plan = ss.plan("MiniMax-M2.5", gpu="h100", tp=8).to_dict()
+    assert (
+        " ".join(plan)
+        == "schema model options status fits weight_bytes verdict evidence notes command findings"
+    )
+    assert " ".join(plan["findings"][0]) == "rule status weight size multiple message engine_error"
+    assert (
+        " ".join(ss.explain("Killed").to_dict()) == "schema summary findings model options notes plan fixes"
+    )
+
+
+@pytest.mark.parametrize("folder", ["dashboard/shardscope", "data"])
+def test_a_wheel_gets_every_package_and_file(folder):
+    """The list in pyproject.toml is written out, and an editable install would hide a gap in it."""
+    setuptools = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    top = next(name for name, place in setuptools["package-dir"].items() if place == folder)
+    shipped = set()
+    for package in (path.parent for path in (ROOT / folder).rglob("__init__.py")):
+        name = ".".join((top, *package.relative_to(ROOT / folder).parts))
+        assert name in setuptools["packages"]
+        patterns = ("*.py", *setuptools["package-data"]["*"], *setuptools["package-data"].get(name, ()))
+        shipped |= {path for pattern in patterns for path in package.glob(pattern)}
+    files = {path for path in (ROOT / folder).rglob("*") if path.is_file() and path.suffix != ".pyc"}
+    assert files - shipped == set()
