@@ -4,6 +4,7 @@ from typing import Any
 
 import panel as pn
 import panel_material_ui as pmui
+from panel.io.resources import get_dist_path
 from panel.util import edit_readonly
 
 from shardscope.app.notices import LinkNote, Notices
@@ -19,6 +20,9 @@ HEADER_HEIGHT = 44
 
 def page() -> pmui.Page:
     """A new visitor's page, showing what the address asks for."""
+    if pn.state.curdoc:
+        # Panel sets this only in the worker that sends the HTML. In any other, stylesheets would come from a CDN.
+        pn.state.curdoc.template_variables.setdefault("dist_url", get_dist_path())
     state = State()
     address = Address(state, pn.state.location.search if pn.state.location else "")
     tabs = Tabs(state)

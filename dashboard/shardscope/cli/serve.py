@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -24,12 +25,18 @@ def serve(
     """Serve the dashboard. Other options, such as --show or --num-procs, go to `panel serve`."""
     from panel.command import main as panel
 
+    preload()
     with tempfile.TemporaryDirectory(prefix="shardscope-") as folder:
         script = Path(folder, "dashboard.py")
         script.write_text(_SCRIPT, encoding="utf-8")
         # Panel reads sys.argv whatever it is passed.
         sys.argv = ["panel", "serve", str(script), *panel_options(port, address, context.args)]
         panel()
+
+
+def preload() -> None:
+    """Under --num-procs, any worker may be asked for the page's scripts, and has them only after this import."""
+    import_module("shardscope.app.page")
 
 
 def panel_options(port: int, address: str, others: Sequence[str]) -> list[str]:
