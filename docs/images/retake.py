@@ -11,9 +11,9 @@ from tests.browser.harness import Visitor, launch_chromium, serving
 
 SCREENS = {
     "dashboard": {},
-    "dashboard-dark": {"theme": "dark"},
     "dashboard-padded": {"engine": "vllm==0.35.0", "moe_backend": "deep_gemm"},
     "dashboard-unsafe": {"model": "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-NVFP4", "tp": 8},
+    "compare": {"tab": "compare", "theme": "dark"},
 }
 
 
