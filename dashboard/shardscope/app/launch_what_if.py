@@ -45,7 +45,6 @@ class WhatIf(Viewer):
         self._tp = pmui.CheckButtonGroup(
             options={f"TP{tp}": tp for tp in _TP_SIZES},
             value=[2, 4, 8],
-            variant="outlined",
             size="small",
             margin=(0, 0, 0, 16),
         )

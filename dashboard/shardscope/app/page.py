@@ -7,6 +7,7 @@ import panel_material_ui as pmui
 from panel.io.resources import get_dist_path
 from panel.util import edit_readonly
 
+from shardscope.app.delivery import deliver_every_update
 from shardscope.app.notices import LinkNote, Notices
 from shardscope.app.sidebar import Sidebar
 from shardscope.app.state import State
@@ -16,6 +17,8 @@ from shardscope.figures.theme import css_variables, palette
 
 SIDEBAR_WIDTH = 256
 HEADER_HEIGHT = 44
+
+deliver_every_update()
 
 
 def page() -> pmui.Page:
@@ -27,6 +30,8 @@ def page() -> pmui.Page:
     address = Address(state, pn.state.location.search if pn.state.location else "")
     tabs = Tabs(state)
     main = pn.Column(Notices(state), tabs, address, margin=(8, 12), sizing_mode="stretch_width")
+    # Panel 1.9.4 caps a column at the window's height, which would squeeze the cards inside it.
+    main.styles = {"max-height": "none"}
     root = pmui.Page(
         header=[tabs.bar],
         sidebar=[Sidebar(state, link_note=LinkNote(state))],
