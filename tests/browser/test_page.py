@@ -86,6 +86,27 @@ def test_each_founding_case_opens_with_one_click_and_visitors_share_nothing(visi
         visitor.settle()
 
 
+# Two values from the server, then the write with which a slow widget echoes the first.
+_ECHO = """() => {
+    const select = [...Bokeh.documents[0].all_models].find(model => model.label === "TP" && "sx" in model.properties)
+    const last = select.value
+    select.setv({value: "4"}, {sync: false})
+    select.setv({value: last}, {sync: false})
+    select.setv({value: "4"})
+    return select.value
+}"""
+
+
+def test_after_quick_clicks_the_page_shows_the_last_one(visitor):
+    page = visitor.open().page
+    assert page.evaluate(_ECHO) == "8"
+    for example in (EXAMPLES[3], EXAMPLES[2], EXAMPLES[1]):
+        page.get_by_role("button", name=example.title, exact=True).dispatch_event("click")
+    expect(visitor.verdict).to_contain_text(EXAMPLES[1].plan().verdict)
+    visitor.settle()
+    assert f"example={EXAMPLES[1].id}" in page.url
+
+
 def test_shardscope_serve_needs_no_checkout_and_no_torch(visit, tmp_path):
     command = (sys.executable, "-c", "from shardscope.cli import main; main()", "serve", "--prefix", "team")
     with serving(command, cwd=tmp_path) as server:

@@ -6,6 +6,7 @@ from typing import Any
 import panel as pn
 import panel_material_ui as pmui
 
+from shardscope.app.delivery import EchoGuard
 from shardscope.app.page import THEMES
 from shardscope.figures.theme import css_variables
 
@@ -18,7 +19,7 @@ def framed(*parts: Any, dark: bool) -> pmui.Column:
     _load_scripts()
     styles = {**css_variables(dark), "background": "var(--ss-surface)", "color": "var(--ss-ink)"}
     return pmui.Column(
-        *parts, sizing_mode="stretch_width", styles=styles, theme_config=THEMES, dark_theme=dark
+        *parts, EchoGuard(), sizing_mode="stretch_width", styles=styles, theme_config=THEMES, dark_theme=dark
     )
 
 

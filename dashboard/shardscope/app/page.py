@@ -7,7 +7,7 @@ import panel_material_ui as pmui
 from panel.io.resources import get_dist_path
 from panel.util import edit_readonly
 
-from shardscope.app.delivery import deliver_every_update
+from shardscope.app.delivery import EchoGuard, deliver_every_update
 from shardscope.app.notices import LinkNote, Notices
 from shardscope.app.sidebar import Sidebar
 from shardscope.app.state import State
@@ -29,7 +29,7 @@ def page() -> pmui.Page:
     state = State()
     address = Address(state, pn.state.location.search if pn.state.location else "")
     tabs = Tabs(state)
-    main = pn.Column(Notices(state), tabs, address, margin=(8, 12), sizing_mode="stretch_width")
+    main = pn.Column(Notices(state), tabs, address, EchoGuard(), margin=(8, 12), sizing_mode="stretch_width")
     # Panel 1.9.4 caps a column at the window's height, which would squeeze the cards inside it.
     main.styles = {"max-height": "none"}
     root = pmui.Page(
