@@ -32,6 +32,10 @@ class Screen:
                 ]
         raise KeyError(name)
 
+    def words(self, name):
+        """A source of text is filled up with blanks, which draw nothing."""
+        return [row["text"] for row in self.rows(name) if row["text"]]
+
     @property
     def html(self):
         return "".join(part.html for part in self.layout.select(lambda part: hasattr(part, "html")))
@@ -89,12 +93,12 @@ def test_users_text_is_escaped_everywhere():
 def test_the_compact_plot_picks_out_the_layout_and_gives_way_without_timings():
     screen = Screen(LayerTime, NEMOTRON, gpu="h100", tp=8)
     assert screen.component.available
-    assert [word["text"] for word in screen.rows("layer_time.words")] == ["this layout", "2,381", "1,958"]
+    assert screen.words("layer_time.words") == ["this layout", "2,381", "1,958"]
     markers = {mark["title"]: mark["marker"] for mark in screen.rows("layer_time.marks")}
     assert markers["1,069 µs for one layer"] != markers["1,958 µs for one layer"]
     assert "not serving throughput" in screen.html
     screen.selection.plan = ss.plan(MINIMAX, gpu="h100", tp=8)
-    assert [word["text"] for word in screen.rows("layer_time.words")] == ["this layout: not timed"]
+    assert screen.words("layer_time.words") == ["this layout: not timed"]
     screen.selection.plan = ss.plan("Qwen/Qwen3-32B-FP8", gpu="h100", tp=8)
     assert not screen.component.available
 
