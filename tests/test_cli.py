@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -103,3 +104,18 @@ def test_explain_reads_standard_input_and_a_verdict_imports_nothing_heavy():
     )
     assert done.stdout.startswith("experts.gate_up_proj has 1536 / 8 = 192 rows")
     assert done.stdout.endswith("set()\n")
+
+
+def test_a_terminal_that_lacks_a_character_still_gets_the_answer():
+    command = (
+        sys.executable,
+        "-c",
+        "from shardscope.cli import main; main()",
+        "check",
+        *MINIMAX,
+        "--tp",
+        "8",
+    )
+    done = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "cp1252"})
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert "64×64" in done.stdout.decode("cp1252")

@@ -42,6 +42,13 @@ def test_an_error_alone_gives_the_rule_and_its_numbers():
     assert found.plan is None
 
 
+def test_text_that_went_through_a_chat_gives_the_same_answer():
+    typed = f'vllm serve "Qwen/Qwen3-235B-A22B-FP8" --tensor-parallel-size 8\n{ERROR}'
+    typeset = typed.replace("'", "’").replace(' "', "\xa0“").replace('"', "”").replace("--", "—")
+    assert ss.explain(typeset).plan.layout.tp == 8
+    assert ss.explain(typeset).to_dict() == ss.explain(typed).to_dict()
+
+
 def test_with_the_model_it_finds_the_layer_and_says_what_it_assumed():
     found = ss.explain(ERROR, model="Qwen/Qwen3-235B-A22B-FP8")
     assert (found.findings[0].weight, found.plan.layout.tp) == ("experts.gate_up_proj", 8)

@@ -1,5 +1,6 @@
 """The command line. Each command lives in its own module and imports what is heavy only when it runs."""
 
+import io
 import sys
 
 import typer
@@ -29,6 +30,9 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows, say, may have no code for a minus sign.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app()
     except ShardscopeError as error:

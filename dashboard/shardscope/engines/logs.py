@@ -13,6 +13,8 @@ from shardscope.engines.rule import Rule
 MAX_MATCHES = 20
 
 _ESCAPES = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|\ufffd)?\[[0-9;]{1,20}m|\x1b\[[0-9;?]{0,20}[A-Za-z]")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\xa0", "''\"\" ")
+_LONG_DASH = re.compile("(?<= )[\u2013\u2014](?=[a-z])")
 _NUMERIC = ("size", "multiple", "experts", "hidden", "values", "total", "ranks", "bits")
 
 _VERSIONS = {
@@ -57,8 +59,9 @@ class Match:
         return Finding(self.rule.id_in(engine), self.rule.status, None, size, multiple, message, self.text)
 
 
-def strip_colours(log: str) -> str:
-    return _ESCAPES.sub("", log)
+def as_typed(log: str) -> str:
+    """Without colour codes, and without the typography that a chat or a document adds to quotes and flags."""
+    return _LONG_DASH.sub("--", _ESCAPES.sub("", log).translate(_STRAIGHT))
 
 
 @cache

@@ -12,7 +12,7 @@ from shardscope.core.findings import Finding
 from shardscope.core.numbers import listed
 from shardscope.engines.command_parsing import Command, find_command
 from shardscope.engines.launch import MODELLED_SMS
-from shardscope.engines.logs import Match, engine_of, match_errors, settings_of, strip_colours
+from shardscope.engines.logs import Match, as_typed, engine_of, match_errors, settings_of
 from shardscope.engines.releases import RECORDED, RELEASES, parse_release
 from shardscope.model.loading import ModelSource, load_model
 from shardscope.model.presets import find_preset, load_preset
@@ -92,7 +92,7 @@ def diagnose(
     if not isinstance(log, str | bytes):
         raise ShardscopeError(f"The log must be text, not {type(log).__name__}.")
     check_size(len(log), MAX_LOG_BYTES, "The log")
-    text = strip_colours(decode(log, "The log"))
+    text = as_typed(decode(log, "The log"))
     if not text.strip():
         raise ShardscopeError("There is nothing to explain: the text is empty.")
     matches = match_errors(text)
