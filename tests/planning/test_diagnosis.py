@@ -49,6 +49,18 @@ def test_text_that_went_through_a_chat_gives_the_same_answer():
     assert ss.explain(typeset).to_dict() == ss.explain(typed).to_dict()
 
 
+def test_an_error_from_inside_a_kernel_is_not_explained_as_a_layout_that_works():
+    found = ss.explain("size_k must divisible by BLOCK_SIZE_K", model="Qwen/Qwen3-235B-A22B-GPTQ-Int4")
+    assert (found.findings[0].weight, found.findings[0].status) == ("experts.down_proj", "unsafe")
+    assert found.fixes()[0].plan.command.endswith("--enable-expert-parallel")
+
+
+def test_an_unknown_error_beside_a_command_is_not_passed_over():
+    command, note = "vllm serve Qwen/Qwen3-32B-FP8 -tp 2", "The log's error is not a shape rule that we know."
+    assert note in ss.explain(f"{command}\nAssertionError: assert M % 128 == 0").notes
+    assert note not in ss.explain(command).notes
+
+
 def test_with_the_model_it_finds_the_layer_and_says_what_it_assumed():
     found = ss.explain(ERROR, model="Qwen/Qwen3-235B-A22B-FP8")
     assert (found.findings[0].weight, found.plan.layout.tp) == ("experts.gate_up_proj", 8)

@@ -1,5 +1,6 @@
 """From a pasted error, log or command to the rule, the layer at fault and the ways out."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -25,6 +26,7 @@ MAX_LOG_BYTES = 16 * 2**20
 NOT_KNOWN = "This is not a shape rule that we know."
 
 _USUAL_GPUS = dict(zip(MODELLED_SMS, ("h100", "rtx-pro-6000"), strict=True))
+_RAISED = re.compile(r"[a-z](?:Error|Exception)\b")
 _LIKELY_TP = (8, 4, 2, 16, 1, 6, 3, 32, 5, 7, 12)
 
 
@@ -123,7 +125,8 @@ def diagnose(
             known, gpu=gpu or "h100", engine=f"{name}=={version}" if version else name or "vllm", **options
         )
         notes += _assumed(found, gpu=gpu is None, release=not version, layout=False)
-        notes += [] if command else ["The log's error is not a shape rule that we know."]
+        if not command or _RAISED.search(text):
+            notes.append("The log's error is not a shape rule that we know.")
     elif matches or command:
         notes.append("Give the model to see the layer at fault and the fixes.")
     return Diagnosis(findings, found, named, MappingProxyType(stated), tuple(notes))
@@ -187,9 +190,16 @@ def _reproduce(
 
 def _same_wall(candidate: Plan, match: Match) -> Finding | None:
     """By the engine's words and not the rule's id, since several rules end in one bare assertion."""
+    causes = [
+        finding for finding in candidate.findings if match.rule.symptom and finding.rule == match.rule.id
+    ]
+    if causes and causes[0].status.loads:
+        # It loaded, and a kernel then failed along K. That is the down projection's, which is listed last.
+        message = f"{causes[-1].message}; the error means that {match.rule.message}"
+        return replace(causes[-1], status=match.rule.status, message=message, engine_error=match.text)
+    if causes:
+        return replace(causes[0], engine_error=match.text)
     for finding in candidate.findings:
-        if match.rule.symptom and finding.rule == match.rule.id:
-            return replace(finding, engine_error=match.text)
         for ours in match_errors(finding.engine_error or ""):
             if (ours.rule, ours.size, ours.multiple) == (match.rule, match.size, match.multiple):
                 return replace(finding, engine_error=match.text)

@@ -152,7 +152,7 @@ UNEVEN_PHYSICAL_EXPERTS = Rule(
     REFUSED,
     vllm(),
     "deepseek_v4/nvidia/model.py, with MegaMoE experts",
-    "{multiple} ranks cannot share out {size} experts evenly",
+    "{multiple} ranks cannot share out {size} experts evenly, as the MegaMoE kernel needs them to",
     "n_physical_experts={size} must be divisible by ep_size={multiple}.",
 )
 DEEPEP_PADDING = Rule(
