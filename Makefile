@@ -16,8 +16,9 @@ serve: .venv/.installed
 lab: .venv/.installed-lab
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/jupyter lab notebooks $(ARGS)
 
+# Whole files go to one worker, since the tests of a file share a browser, a kernel or a compiled report.
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
