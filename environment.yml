@@ -7,6 +7,7 @@ dependencies:
   - python=3.11
   - beautifulsoup4>=4.13
   - bokeh>=3.9
+  - click>=8.2
   - filelock>=3.12
   - holoviews>=1.23
   - huggingface_hub>=1.0
@@ -23,7 +24,6 @@ dependencies:
   - regex>=2024.4
   - safetensors>=0.5
   - tqdm>=4.66
-  - typer>=0.15
   - pip
   - pip:
       # PyPI's Linux build of torch has CUDA, and brings the triton that suits it.

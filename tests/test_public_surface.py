@@ -2,8 +2,6 @@
 
 import inspect
 
-import typer
-
 import shardscope as ss
 from shardscope import cli
 from shardscope.app.url import PARAMETERS
@@ -69,7 +67,7 @@ def test_functions():
 
 
 def test_commands_and_flags():
-    commands = typer.main.get_command(cli.app).commands
+    commands = cli.app.commands
     found = {
         name: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
         for name, command in commands.items()

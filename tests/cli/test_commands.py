@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -97,6 +98,27 @@ def test_layouts_come_with_commands_and_measurements(run):
     assert run("layouts", *MINIMAX, "--gpus", "2")[0] == 1
 
 
+def test_a_whole_number_may_be_written_as_a_float(run):
+    assert run("check", *MINIMAX, "--tp", "4.0") == run("check", *MINIMAX, "--tp", "4")
+    code, _, error = run("check", *MINIMAX, "--tp", "4.5")
+    assert (code, "'--tp': '4.5' is not a valid integer" in error) == (2, True)
+
+
+def test_an_interrupt_does_not_pass_for_a_verdict(run, monkeypatch):
+    monkeypatch.setattr(cli.options, "planned", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert run("check", *MINIMAX)[0] == 130
+
+
+def test_help_sets_the_options_out_under_headings(run):
+    lines = run("check", "--help")[1].splitlines()
+    assert [line for line in lines if line[:1].isalpha()][1:] == [
+        "Options:",
+        "Back ends:",
+        "Memory:",
+        "What if:",
+    ]
+
+
 def test_explain_reads_text_and_files(run, tmp_path):
     log = tmp_path / "server.log"
     log.write_text(f"\x1b[31m(Worker_TP3 pid=1)\x1b[0m ValueError: {ERROR}\n")
@@ -108,10 +130,10 @@ def test_explain_reads_text_and_files(run, tmp_path):
 
 def test_explain_reads_standard_input_and_a_verdict_imports_nothing_heavy():
     script = (
-        "import sys\nfrom shardscope.cli import app\n"
-        "app(['explain', '--model', 'MiniMax-M2.5'], standalone_mode=False)\n"
-        "app(['check', 'MiniMax-M2.5', '--gpu', 'h100'], standalone_mode=False)\n"
-        "print({'torch', 'numpy', 'pandas', 'panel', 'huggingface_hub'} & set(sys.modules))"
+        "import sys\nfrom contextlib import suppress\nfrom shardscope.cli import app\n"
+        "with suppress(SystemExit): app(['explain', '--model', 'MiniMax-M2.5'])\n"
+        "with suppress(SystemExit): app(['check', 'MiniMax-M2.5', '--gpu', 'h100'])\n"
+        "print({'torch', 'pydantic', 'numpy', 'pandas', 'panel', 'huggingface_hub'} & set(sys.modules))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], input=ERROR, text=True, capture_output=True, check=True

@@ -2,7 +2,7 @@
 
 PYTHONPATH=dashboard python -m tests.kernels.on_device [TIMINGS.json]
 
-Needs torch, Triton, numpy, typer and pytest. Exits 1 if a test fails, a target is missed, or there is no GPU.
+Needs torch, Triton, numpy and pytest. Exits 1 if a test fails, a target is missed, or there is no GPU.
 """
 
 import json
@@ -16,7 +16,7 @@ from shardscope.kernels.devices import no_gpu_reason
 LEAST_SHARE_OF_COPY = 0.9
 LEAST_NOISE = 0.01
 """Two kernels that are both bound by memory tie, and a tie must not fail at random."""
-BENCH = "from shardscope.cli.bench import bench; bench(device='cuda', as_json=True)"
+BENCH = "from shardscope.kernels.bench.printing import print_benchmark; print_benchmark('cuda', as_json=True)"
 
 
 def missed_targets(report):

@@ -1,4 +1,4 @@
-"""On a CUDA GPU. These need only torch, Triton, numpy, typer and pytest."""
+"""On a CUDA GPU. These need only torch, Triton, numpy and pytest."""
 
 import json
 

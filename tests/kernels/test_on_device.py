@@ -1,4 +1,4 @@
-"""`make gpu` on a host that has torch, Triton, numpy, typer and pytest, and nothing else."""
+"""`make gpu` on a host that has torch, Triton, numpy and pytest, and nothing else."""
 
 import os
 import re
@@ -11,8 +11,8 @@ from packaging.requirements import Requirement
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Triton needs Linux")]
 
-# torch and typer ask for these but start without them, so a use of ours would go unnoticed.
-WITHHELD = ("jinja2", "pydantic")
+# torch asks for this but starts without it, so a use of ours would go unnoticed.
+WITHHELD = ("jinja2",)
 HIDE_INSTALLED = """
 import sys
 sys.path[:] = [path for path in sys.path if not path.endswith(("site-packages", "dist-packages"))]
@@ -27,7 +27,7 @@ from shardscope.kernels import devices
 from shardscope.kernels.bench import benchmark
 from tests.kernels import on_device, test_device as tests
 
-assert not any(map(find_spec, ["panel", "pandas", "pydantic", "jinja2", "regex", "psutil", "huggingface_hub"]))
+assert not any(map(find_spec, ["panel", "click", "pandas", "pydantic", "jinja2", "regex", "psutil", "huggingface_hub"]))
 devices.free_bytes = lambda device: 2**40  # on a GPU, torch tells
 plan = tests.minimax()
 tests.run_shard(tests.ShardJob(plan.worst_weight.split, most_experts=1))
@@ -40,7 +40,7 @@ exec(on_device.BENCH.replace("cuda", "cpu"))
 @pytest.fixture(scope="module")
 def bare_python(tmp_path_factory, request):
     packages = tmp_path_factory.mktemp("packages")
-    wanted = ["torch", "triton", "numpy", "typer", "pytest"]
+    wanted = ["torch", "triton", "numpy", "pytest"]
     for name in wanted:
         found = metadata.distribution(name)
         for entry in {file.parts[0] for file in found.files} - {"..", "__pycache__", *os.listdir(packages)}:

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from click.testing import CliRunner
 from filelock import FileLock
-from typer.testing import CliRunner
 
 import shardscope as ss
 from shardscope.cli import app

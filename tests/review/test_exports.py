@@ -5,9 +5,8 @@ import os
 import shutil
 
 import pytest
-import typer
+from click.testing import CliRunner
 from markdown_it import MarkdownIt
-from typer.testing import CliRunner
 
 import shardscope as ss
 from shardscope.cli.check import check
@@ -19,14 +18,8 @@ from tests.review.samples import AWKWARD, VERSION_1, awkward_review
 MINIMAX = ("MiniMaxAI/MiniMax-M2.5", "--gpu", "rtx-pro-6000", "--tp", "8")
 
 
-def command_of(function):
-    app = typer.Typer(add_completion=False)
-    app.command()(function)
-    return app
-
-
 def run_report(*arguments):
-    result = CliRunner().invoke(command_of(report), list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(report, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
 
@@ -47,12 +40,12 @@ def test_peoples_text_stays_text_in_markdown():
 
 def test_report_takes_every_option_of_check():
     def flags(function):
-        return {option.name: option.default for option in typer.main.get_command(command_of(function)).params}
+        return {option.name: option.default for option in function.params}
 
     shared = {
         name: default
         for name, default in flags(check).items()
-        if name not in ("json", "nearest", "gpu", "launch")
+        if name not in ("as_json", "nearest", "gpu", "launch")
     }
     assert shared.items() <= flags(report).items()
 

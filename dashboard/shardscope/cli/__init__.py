@@ -2,34 +2,15 @@
 
 import io
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from shardscope.cli import bench, check, explain, layouts, measurements, pad, presets, report, serve, sweep
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.version import VERSION
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"shardscope {VERSION}")
-        raise typer.Exit
-
-
-@app.callback()
-def shardscope(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """See where tensor parallelism cuts quantization blocks, and what vLLM and SGLang do about it."""
-
-
-app.command(context_settings=serve.CONTEXT_SETTINGS)(serve.serve)
-for command in (
+_COMMANDS = (
+    serve.serve,
     check.check,
     layouts.layouts,
     sweep.sweep,
@@ -39,8 +20,13 @@ for command in (
     bench.bench,
     report.report,
     presets.presets,
-):
-    app.command()(command)
+)
+
+
+@click.group(commands=_COMMANDS, context_settings={"show_default": True, "max_content_width": 120})
+@click.version_option(VERSION, message="shardscope %(version)s", help="Print the version.")
+def app() -> None:
+    """See where tensor parallelism cuts quantization blocks, and what vLLM and SGLang do about it."""
 
 
 def main() -> None:

@@ -3,27 +3,22 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from shardscope.cli import options, printing
+from shardscope.cli.parsing import command, option
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.files import read_bytes
 
 
-def explain(
-    log: Annotated[
-        str | None,
-        typer.Argument(metavar="[LOG]", help="A file, or the text itself. Without it, standard input."),
-    ] = None,
-    model: Annotated[str | None, typer.Option(help="To name the layer at fault and offer fixes.")] = None,
-    gpu: Annotated[str | None, typer.Option(help="The GPU that it ran on.")] = None,
-    engine: Annotated[
-        str | None, typer.Option(help="The engine or release, if the text does not say.")
-    ] = None,
-    json: options.Json = False,
-) -> None:
+@command(epilog="LOG is a file, or the text itself. Without it, standard input is read.")
+@click.argument("log", required=False)
+@option("--model", help="To name the layer at fault and offer fixes.")
+@option("--gpu", help="The GPU that it ran on.")
+@option("--engine", help="The engine or release, if the text does not say.")
+@options.as_json
+def explain(log: str | None, model: str | None, gpu: str | None, engine: str | None, as_json: bool) -> None:
     """Explain an error, a whole log, or a launch: a command, script or manifest. Exits 3 if it cannot."""
     from shardscope.advice import diagnosis
     from shardscope.model.loading import load_model
@@ -31,7 +26,7 @@ def explain(
     text: str | bytes
     if log is None or log == "-":
         if sys.stdin.isatty():
-            typer.echo("Paste the error or log, then press Ctrl-D.", err=True)
+            click.echo("Paste the error or log, then press Ctrl-D.", err=True)
         text = sys.stdin.buffer.read(diagnosis.MAX_LOG_BYTES + 1)
     elif os.path.exists(log):
         text = read_bytes(log, diagnosis.MAX_LOG_BYTES)
@@ -42,7 +37,7 @@ def explain(
     folder = Path(log).parent if log and isinstance(text, bytes) else Path()
     given = diagnosis.Given.beside(folder, None if model is None else load_model(model), gpu, engine)
     result = diagnosis.diagnose(text, given)
-    if json:
+    if as_json:
         printing.print_json(result.to_dict())
     else:
         printing.say(result.summary, bold=True)
@@ -53,4 +48,4 @@ def explain(
             printing.say()
             printing.print_verdict(result.plan)
         printing.print_fixes(result.fixes())
-    raise typer.Exit(0 if result.explained else 3)
+    sys.exit(0 if result.explained else 3)

@@ -1,79 +1,59 @@
 """`shardscope check --launch`: the launches in scripts, manifests and logs, as a gate before they are deployed."""
 
-import inspect
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING
 
 from shardscope.cli import options, printing
+from shardscope.cli.parsing import was_typed
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.files import read_bytes
 
 if TYPE_CHECKING:
     from shardscope.planning.plan import Plan
 
-Model = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[MODEL]", help="A preset, a folder, a config.json or a Hub id. --launch can give it."
-    ),
-]
-Files = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="FILE",
-        help="Take the model and options from a script, manifest or log. Other flags override them. May be repeated.",
-    ),
-]
-
 _BEST_TO_WORST = (0, 3, 1, 2)
 """As among findings, a known failure outranks what we cannot tell."""
 
 
-def check(context: typer.Context) -> int:
+def check(files: Sequence[str], model: str | None, flags: options.Flags, as_json: bool) -> int:
     """The worst exit code of all the files. A file that cannot be read does not stop the others."""
-    files, codes, reports = context.params["launch"], [], []
-    if not files:
-        raise ShardscopeError("Give a MODEL, or a file with --launch.")
-    if context.params["nearest"]:
-        raise ShardscopeError("--nearest does not go with --launch.")
+    codes: list[int] = []
+    reports: list[dict[str, object]] = []
     for file in files:
         try:
-            judged = _judge(file, context)
+            judged = _judge(file, model, flags)
         except ShardscopeError as error:
             print(f"Error: {file}: {error}", file=sys.stderr)
             codes.append(2)
             reports.append({"file": file, "error": str(error)})
             continue
-        worst, notes = max(judged, key=lambda each: _BEST_TO_WORST.index(_exit_code(each[0])))
-        codes.append(_exit_code(worst))
+        worst, notes = max(judged, key=lambda each: _BEST_TO_WORST.index(exit_code(each[0])))
+        codes.append(exit_code(worst))
         reports.append({**worst.to_dict(), "file": file, "notes": list(notes)})
-        for plan, notes in () if context.params["json"] else judged:
+        for plan, notes in () if as_json else judged:
             _print(file, plan, notes)
-    if context.params["json"] and (len(files) > 1 or codes != [2]):
+    if as_json and (len(files) > 1 or codes != [2]):
         printing.print_json(reports if len(files) > 1 else reports[0])
     return max(codes, key=_BEST_TO_WORST.index)
 
 
-def _exit_code(plan: "Plan") -> int:
+def exit_code(plan: "Plan") -> int:
     return 0 if plan.works else 3 if plan.starts is None else 1
 
 
-def _judge(file: str, context: typer.Context) -> list[tuple["Plan", tuple[str, ...]]]:
+def _judge(file: str, source: str | None, flags: options.Flags) -> list[tuple["Plan", tuple[str, ...]]]:
     from shardscope.advice.diagnosis import MAX_LOG_BYTES, Given, diagnose_launch, read_text
     from shardscope.advice.named_models import named_model
     from shardscope.engines.reading.transcript import engine_of
     from shardscope.engines.releases import parse_release
     from shardscope.model.loading import load_model
-    from shardscope.planning.planner import plan
 
-    typed = {name: value for name, value in context.params.items() if _was_typed(context, name)}
-    overrides = {name: typed[name] for name in inspect.signature(plan).parameters if name in typed}
-    source, gpu, engine = (overrides.pop(name, None) for name in ("model", "gpu", "engine"))
-    what_if = {name: context.params[name] for name in [*inspect.signature(options.read_model).parameters][1:]}
+    overrides = {name: value for name, value in options.of_the_launch(flags).items() if was_typed(name)}
+    gpu, engine = overrides.pop("gpu"), overrides.pop("engine", None)
+    what_if = options.of_the_model(flags)
     given = replace(Given.beside(Path(file).parent, None, gpu, engine), options=overrides)
     evidence, commands, notes = read_text(read_bytes(file, MAX_LOG_BYTES), given)
     if not commands:
@@ -92,7 +72,7 @@ def _judge(file: str, context: typer.Context) -> list[tuple["Plan", tuple[str, .
             base, note = (source, "") if source else named_model(command.source, given.load)
         except ShardscopeError as error:
             raise ShardscopeError(f"{error} Give its folder or config.json as MODEL.") from None
-        model = options.read_model(base, **what_if) if any(what_if.values()) else load_model(base)
+        model = load_model(base, **what_if)
         changed = any(command.options.get(name, value) != value for name, value in overrides.items())
         # What a log shows holds for its own launch only.
         shown = evidence.without_outcome() if changed or other_release else evidence
@@ -104,11 +84,6 @@ def _judge(file: str, context: typer.Context) -> list[tuple["Plan", tuple[str, .
             (found.plan, tuple(dict.fromkeys(filter(None, [*quoted, note, *found.notes, *found.plan.notes]))))
         )
     return judged
-
-
-def _was_typed(context: typer.Context, name: str) -> bool:
-    source: Any = context.get_parameter_source(name)
-    return source.name != "DEFAULT"
 
 
 def _print(file: str, plan: "Plan", notes: tuple[str, ...]) -> None:

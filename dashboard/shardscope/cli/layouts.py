@@ -1,10 +1,12 @@
 """`shardscope layouts`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import sys
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from shardscope.cli import options, printing
+from shardscope.cli.parsing import command, integer
 from shardscope.core.numbers import gib
 from shardscope.planning.traffic import DEFAULT_TOKENS, checked_tokens
 
@@ -17,54 +19,29 @@ def _fields(result: "Result") -> dict[str, Any]:
     return {name: getattr(result, name) for name in names}
 
 
-def layouts(
-    model: options.ModelArgument,
-    gpu: options.Gpu,
-    gpus: Annotated[int, typer.Option(help="How many GPUs there are.")],
-    engine: options.Engine = "vllm",
-    moe_backend: options.MoeBackend = "auto",
-    linear_backend: options.LinearBackend = "auto",
-    a2a_backend: options.A2aBackend = "auto",
-    dispatch_dtype: options.DispatchDtype = "auto",
-    memory_fraction: options.MemoryFraction = None,
-    max_model_len: options.MaxModelLen = None,
-    kv_cache_dtype: options.KvCacheDtype = "auto",
-    dcp: options.Dcp = 1,
-    requests: options.Requests = 1,
-    tokens: Annotated[
-        int, typer.Option(help="Tokens in a step, over all GPUs, at which layouts are priced and ranked.")
-    ] = DEFAULT_TOKENS,
-    quantize: options.Quantize = None,
-    block: options.Block = None,
-    at_load: options.AtLoad = False,
-    edit: options.Edit = None,
-    like: options.Like = None,
-    json: options.Json = False,
-) -> None:
+@command(epilog=options.MODEL)
+@click.argument("model")
+@options.gpu
+@integer("--gpus", required=True, help="How many GPUs there are.")
+@options.engine
+@integer(
+    "--tokens",
+    default=DEFAULT_TOKENS,
+    help="Tokens in a step, over all GPUs, at which layouts are priced and ranked.",
+)
+@options.what_if
+@options.as_json
+def layouts(model: str, gpus: int, tokens: int, as_json: bool, **flags: Any) -> None:
     """The layouts that start, ranked. Exits 1 if there is none, 3 if that is unknown."""
     from shardscope.advice.cost import cost_of
     from shardscope.advice.search import CRITERIA, demotions, ranked_layouts
     from shardscope.measurements.price import price_note, price_of
     from shardscope.measurements.serving.overlay import headline
-    from shardscope.planning.planner import plan
     from shardscope.planning.verdict import capacity
 
-    base = plan(
-        options.read_model(model, quantize, block, at_load, edit, like=like),
-        gpu=gpu,
-        engine=engine,
-        moe_backend=moe_backend,
-        linear_backend=linear_backend,
-        a2a_backend=a2a_backend,
-        dispatch_dtype=dispatch_dtype,
-        memory_fraction=memory_fraction,
-        max_model_len=max_model_len,
-        kv_cache_dtype=kv_cache_dtype,
-        dcp=dcp,
-        requests=requests,
-    )
+    base = options.planned(model, flags)
     found = ranked_layouts(base, gpus, checked_tokens(tokens))
-    if json:
+    if as_json:
         printing.print_json(
             [
                 each.to_dict()
@@ -107,4 +84,4 @@ def layouts(
     else:
         printing.say(f"No layout of {base.model.name} starts on {gpus}× {base.gpu.name}.", bold=True)
         printing.say(base.replace(tp=gpus).verdict)
-    raise typer.Exit(0 if found else 3 if base.starts is None else 1)
+    sys.exit(0 if found else 3 if base.starts is None else 1)

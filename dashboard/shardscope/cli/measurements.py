@@ -3,10 +3,11 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
+from shardscope.cli.parsing import command, flag, option
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.files import write_atomically
 
@@ -16,18 +17,12 @@ if TYPE_CHECKING:
 MAX_PRINTED_ROWS = 200
 
 
-def measurements(
-    files: Annotated[
-        list[Path], typer.Argument(help="A benchmark tool's results, or a table as CSV, Markdown or .xlsx.")
-    ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list of the runs.")] = False,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Also save the merged runs as CSV.")
-    ] = None,
-    decimal: Annotated[
-        str | None, typer.Option(help="The decimal mark, '.' or ',', where a sheet leaves it open.")
-    ] = None,
-) -> None:
+@command(epilog="FILES are a benchmark tool's results, or tables as CSV, Markdown or .xlsx.")
+@click.argument("files", type=Path, nargs=-1, required=True)
+@flag("--json", "as_json", help="Print a JSON list of the runs.")
+@option("--output", "-o", type=Path, help="Also save the merged runs as CSV.")
+@option("--decimal", help="The decimal mark, '.' or ',', where a sheet leaves it open.")
+def measurements(files: tuple[Path, ...], as_json: bool, output: Path | None, decimal: str | None) -> None:
     """Read benchmark results. A file that cannot be read is reported, and the others are still listed."""
     from shardscope.measurements.export import to_csv
     from shardscope.measurements.readers.reading import one_table, read_sources

@@ -1,108 +1,108 @@
-"""Arguments that several commands share."""
+"""The options that several commands share, and the plan that they describe."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-import typer
+from shardscope.cli import printing
+from shardscope.cli.parsing import flag, integer, option, together
 
 if TYPE_CHECKING:
-    from shardscope.model.weights import Model
+    from shardscope.planning.plan import Plan
 
-_WHAT_IF, _BACKENDS, _MEMORY = "What if", "Back ends", "Memory"
+Flags = Mapping[str, Any]
 
-ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A preset, a folder, a config.json or a Hub id.")
-]
-Gpu = Annotated[
-    str, typer.Option(help="h100, h100-pcie, h200, rtx-pro-6000, rtx-pro-6000-workstation or a profile file.")
-]
-Tp = Annotated[int, typer.Option(help="Tensor-parallel size.")]
-Ep = Annotated[int, typer.Option(help="Ranks that share out the experts. For vLLM, 1 or tp x dp.")]
-Dp = Annotated[int, typer.Option(help="The engine's own data parallelism.")]
-Pp = Annotated[int, typer.Option(help="Pipeline stages.")]
-AttentionDp = Annotated[int, typer.Option(help="SGLang's attention DP, which divides tp.")]
-Replicas = Annotated[int, typer.Option(help="Independent servers.")]
-Engine = Annotated[str, typer.Option(help="vllm, sglang, or a release such as vllm==0.16.0.")]
-MoeBackend = Annotated[str, typer.Option(help="Force the experts' kernel.", rich_help_panel=_BACKENDS)]
-LinearBackend = Annotated[
-    str, typer.Option(help="Force the other layers' kernel.", rich_help_panel=_BACKENDS)
-]
-A2aBackend = Annotated[
-    str, typer.Option(help="All-to-all back end, such as deepep.", rich_help_panel=_BACKENDS)
-]
-DispatchDtype = Annotated[
-    str, typer.Option(help="What SGLang's DeepEP sends: fp8 or bf16.", rich_help_panel=_BACKENDS)
-]
-MemoryFraction = Annotated[
-    float | None,
-    typer.Option(
+WHAT_IF, _BACKENDS, _MEMORY = "What if", "Back ends", "Memory"
+MODEL = "MODEL is a preset, a folder, a config.json or a Hub id."
+GPUS = "h100, h100-pcie, h200, rtx-pro-6000, rtx-pro-6000-workstation or a profile file."
+_OF_THE_MODEL = ("quantize", "block", "at_load", "edit", "like", "tensors")
+
+gpu = option("--gpu", required=True, help=GPUS)
+as_json = flag("--json", "as_json", help="Print JSON.")
+tensors = flag("--tensors", help="Read a Hub model's tensor headers too. A folder's always are.")
+ask = option(
+    "--ask",
+    metavar="COMMAND",
+    help="Ask the vLLM or SGLang in this Python: its path, or a command that starts it.",
+)
+layout = together(
+    integer("--tp", default=1, help="Tensor-parallel size."),
+    integer("--ep", default=1, help="Ranks that share out the experts. For vLLM, 1 or tp x dp."),
+    integer("--dp", default=1, help="The engine's own data parallelism."),
+    integer("--pp", default=1, help="Pipeline stages."),
+    integer("--attention-dp", default=1, help="SGLang's attention DP, which divides tp."),
+    integer("--replicas", default=1, help="Independent servers."),
+)
+engine = together(
+    option("--engine", default="vllm", help="vllm, sglang, or a release such as vllm==0.16.0."),
+    option("--moe-backend", default="auto", help="Force the experts' kernel.", heading=_BACKENDS),
+    option("--linear-backend", default="auto", help="Force the other layers' kernel.", heading=_BACKENDS),
+    option("--a2a-backend", default="auto", help="All-to-all back end, such as deepep.", heading=_BACKENDS),
+    option(
+        "--dispatch-dtype", default="auto", help="What SGLang's DeepEP sends: fp8 or bf16.", heading=_BACKENDS
+    ),
+    option(
+        "--memory-fraction",
+        type=float,
         help="The part of a GPU's memory that the engine may use.",
         show_default="the release's own",
-        rich_help_panel=_MEMORY,
+        heading=_MEMORY,
     ),
-]
-MaxModelLen = Annotated[
-    int | None,
-    typer.Option(
+    integer(
+        "--max-model-len",
         help="The context length, in tokens.",
         show_default="the model's own, shortened to fit",
-        rich_help_panel=_MEMORY,
+        heading=_MEMORY,
     ),
-]
-KvCacheDtype = Annotated[str, typer.Option(help="The cache's type: auto or fp8.", rich_help_panel=_MEMORY)]
-Dcp = Annotated[
-    int,
-    typer.Option(help="Decode context parallelism: ranks that share out a cache.", rich_help_panel=_MEMORY),
-]
-Requests = Annotated[
-    int, typer.Option(help="Requests of that length that must fit at once.", rich_help_panel=_MEMORY)
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Tensors = Annotated[
-    bool, typer.Option("--tensors", help="Read a Hub model's tensor headers too. A folder's always are.")
-]
-Quantize = Annotated[
-    str | None,
-    typer.Option(help="Store a 16-bit model in this format, such as fp8_block.", rich_help_panel=_WHAT_IF),
-]
-Block = Annotated[
-    str | None, typer.Option(help="Another block size, such as 1x64.", rich_help_panel=_WHAT_IF)
-]
-AtLoad = Annotated[
-    bool, typer.Option("--at-load", help="Have the engine quantize as it loads.", rich_help_panel=_WHAT_IF)
-]
-Like = Annotated[
-    str | None,
-    typer.Option(
+    option("--kv-cache-dtype", default="auto", help="The cache's type: auto or fp8.", heading=_MEMORY),
+    integer(
+        "--dcp", default=1, help="Decode context parallelism: ranks that share out a cache.", heading=_MEMORY
+    ),
+    integer("--requests", default=1, help="Requests of that length that must fit at once.", heading=_MEMORY),
+)
+what_if = together(
+    option("--quantize", help="Store a 16-bit model in this format, such as fp8_block.", heading=WHAT_IF),
+    option("--block", help="Another block size, such as 1x64.", heading=WHAT_IF),
+    flag("--at-load", help="Have the engine quantize as it loads.", heading=WHAT_IF),
+    option(
+        "--edit",
+        multiple=True,
+        metavar="FIELD=SIZE",
+        help="Change a dimension of the config.",
+        heading=WHAT_IF,
+    ),
+    option(
+        "--like",
         metavar="ARCHITECTURE",
         help="Read the config as this architecture, one that Shardscope models.",
-        rich_help_panel=_WHAT_IF,
+        heading=WHAT_IF,
     ),
-]
-Edit = Annotated[
-    list[str] | None,
-    typer.Option(metavar="FIELD=SIZE", help="Change a dimension of the config.", rich_help_panel=_WHAT_IF),
-]
+)
 
 
-def read_model(
-    source: "str | Model",
-    quantize: str | None,
-    block: str | None,
-    at_load: bool,
-    edit: list[str] | None,
-    tensors: bool = False,
-    like: str | None = None,
-) -> "Model":
-    from shardscope.model.loading import load_model
+def of_the_model(flags: Flags) -> dict[str, Any]:
+    """Arguments for `load_model`."""
     from shardscope.model.what_if import parse_block, parse_edits
 
-    sides = parse_block(block) if block else None
-    return load_model(
-        source,
-        quantize=quantize,
-        block=sides,
-        at_load=at_load,
-        edit=parse_edits(edit or ()),
-        tensors=tensors,
-        like=like,
-    )
+    return {name: flags[name] for name in _OF_THE_MODEL if name in flags} | {
+        "block": parse_block(flags["block"]) if flags["block"] else None,
+        "edit": parse_edits(flags["edit"]),
+    }
+
+
+def of_the_launch(flags: Flags) -> dict[str, Any]:
+    """Arguments for `plan`."""
+    return {name: value for name, value in flags.items() if name not in _OF_THE_MODEL}
+
+
+def planned(model: str, flags: Flags) -> "Plan":
+    from shardscope.model.loading import load_model
+    from shardscope.planning.planner import plan
+
+    launch = of_the_launch(flags)
+    python = launch.pop("ask", None)
+    result = plan(load_model(model, **of_the_model(flags)), **launch)
+    if python is None:
+        return result
+    from shardscope.planning.asking import asked
+
+    return asked(result, python, flags["engine"], printing.show_progress)

@@ -1,80 +1,35 @@
 """`shardscope pad`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from shardscope.cli import asking, options, printing
+from shardscope.cli import options, printing
+from shardscope.cli.parsing import command, flag, option
 from shardscope.core.numbers import gib
 
 if TYPE_CHECKING:
     from shardscope.padding.result import Padded
 
 
-def pad(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A checkpoint's folder, or a Hub id.")],
-    output: Annotated[str, typer.Option("--output", "-o", metavar="DIR", help="The new folder to write.")],
-    gpu: options.Gpu,
-    tp: options.Tp = 1,
-    ep: options.Ep = 1,
-    dp: options.Dp = 1,
-    pp: options.Pp = 1,
-    attention_dp: options.AttentionDp = 1,
-    replicas: options.Replicas = 1,
-    engine: options.Engine = "vllm",
-    moe_backend: options.MoeBackend = "auto",
-    linear_backend: options.LinearBackend = "auto",
-    a2a_backend: options.A2aBackend = "auto",
-    dispatch_dtype: options.DispatchDtype = "auto",
-    memory_fraction: options.MemoryFraction = None,
-    max_model_len: options.MaxModelLen = None,
-    kv_cache_dtype: options.KvCacheDtype = "auto",
-    dcp: options.Dcp = 1,
-    requests: options.Requests = 1,
-    quantize: options.Quantize = None,
-    block: options.Block = None,
-    at_load: options.AtLoad = False,
-    edit: options.Edit = None,
-    like: options.Like = None,
-    ask: asking.Ask = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would be written, and write nothing.")
-    ] = False,
-    json: options.Json = False,
-) -> None:
+@command(epilog="SOURCE is a checkpoint's folder, or a Hub id.")
+@click.argument("source")
+@option("--output", "-o", required=True, metavar="DIR", help="The new folder to write.")
+@options.gpu
+@options.layout
+@options.engine
+@options.what_if
+@options.ask
+@flag("--dry-run", help="Say what would be written, and write nothing.")
+@options.as_json
+def pad(source: str, output: str, dry_run: bool, as_json: bool, **flags: Any) -> None:
     """Write the checkpoint that passes `check` for a launch, by padding its MLPs with zeros."""
-    from shardscope.model.what_if import parse_block, parse_edits
     from shardscope.padding.pad import pad as write
 
     result = write(
-        source,
-        output,
-        quantize=quantize,
-        block=parse_block(block) if block else None,
-        at_load=at_load,
-        edit=parse_edits(edit or ()),
-        like=like,
-        dry_run=dry_run,
-        gpu=gpu,
-        tp=tp,
-        ep=ep,
-        dp=dp,
-        pp=pp,
-        attention_dp=attention_dp,
-        replicas=replicas,
-        engine=engine,
-        moe_backend=moe_backend,
-        linear_backend=linear_backend,
-        a2a_backend=a2a_backend,
-        dispatch_dtype=dispatch_dtype,
-        memory_fraction=memory_fraction,
-        max_model_len=max_model_len,
-        kv_cache_dtype=kv_cache_dtype,
-        dcp=dcp,
-        requests=requests,
-        ask=ask,
+        source, output, dry_run=dry_run, **options.of_the_model(flags), **options.of_the_launch(flags)
     )
-    if json:
+    if as_json:
         printing.print_json(result.to_dict())
     else:
         _print(result, output)

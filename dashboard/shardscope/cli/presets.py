@@ -1,8 +1,10 @@
 """`shardscope presets`."""
 
 from shardscope.cli import printing
+from shardscope.cli.parsing import command
 
 
+@command()
 def presets() -> None:
     """List the models that ship with Shardscope."""
     from shardscope.model.presets import presets

@@ -1,10 +1,11 @@
 """Plans as terminal text. Everything is printed as it is, never as markup."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from shardscope.core.findings import Finding, Status
 from shardscope.core.numbers import gib
@@ -24,18 +25,26 @@ _COLOURS = {
 
 
 def print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))
+    click.echo(json.dumps(value, indent=2))
 
 
 def say(text: str = "", indent: int = 0, **style: object) -> None:
     for line in text.split("\n"):
         shown = " " * indent + "".join(letter if letter.isprintable() else "?" for letter in line)
-        typer.secho(shown, **style)  # type: ignore[arg-type]
+        click.secho(shown, **style)  # type: ignore[arg-type]
 
 
 def heading(text: str) -> None:
     say()
     say(text, bold=True)
+
+
+def show_progress(step: str) -> None:
+    if sys.stderr.isatty():
+        # The line is erased when the step ends, and before the next.
+        click.echo(f"\r\x1b[K{step}…" if step else "\r\x1b[K", nl=False, err=True)
+    elif step.startswith("Importing"):
+        click.echo(f"{step}…", err=True)
 
 
 def print_verdict(plan: "Plan") -> None:

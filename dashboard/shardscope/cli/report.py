@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
-from shardscope.cli import asking, options, printing
+from shardscope.cli import options, printing
+from shardscope.cli.parsing import command, option, was_typed
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.files import decode, read_bytes, write_atomically
 from shardscope.core.numbers import listed
@@ -14,49 +15,26 @@ from shardscope.core.numbers import listed
 if TYPE_CHECKING:
     from shardscope.review.review import Review
 
-_WHAT_IF = ("quantize", "block", "at_load", "edit", "like", "tensors")
-_OF_THE_REPORT = ("model", "output", "measurements")
 
-
-def report(
-    context: typer.Context,
-    model: Annotated[
-        str,
-        typer.Argument(
-            metavar="MODEL", help="A preset, a folder, a config.json, a Hub id or a saved review."
-        ),
-    ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="An .html report, an .md summary or a .json review file.")
-    ],
-    gpu: options.Gpu = "",
-    tp: options.Tp = 1,
-    ep: options.Ep = 1,
-    dp: options.Dp = 1,
-    pp: options.Pp = 1,
-    attention_dp: options.AttentionDp = 1,
-    replicas: options.Replicas = 1,
-    engine: options.Engine = "vllm",
-    moe_backend: options.MoeBackend = "auto",
-    linear_backend: options.LinearBackend = "auto",
-    a2a_backend: options.A2aBackend = "auto",
-    dispatch_dtype: options.DispatchDtype = "auto",
-    memory_fraction: options.MemoryFraction = None,
-    max_model_len: options.MaxModelLen = None,
-    kv_cache_dtype: options.KvCacheDtype = "auto",
-    dcp: options.Dcp = 1,
-    requests: options.Requests = 1,
-    quantize: options.Quantize = None,
-    block: options.Block = None,
-    at_load: options.AtLoad = False,
-    edit: options.Edit = None,
-    like: options.Like = None,
-    tensors: options.Tensors = False,
-    ask: asking.Ask = None,
-    measurements: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Add a benchmark result. May be repeated.")
-    ] = None,
-) -> None:
+@command(epilog="MODEL is a preset, a folder, a config.json, a Hub id or a saved review.")
+@click.argument("model")
+@option(
+    "--output", "-o", type=Path, required=True, help="An .html report, an .md summary or a .json review file."
+)
+@option("--gpu", help=options.GPUS)
+@options.layout
+@options.engine
+@options.what_if
+@options.tensors
+@options.ask
+@option(
+    "--measurements",
+    type=Path,
+    multiple=True,
+    metavar="FILE",
+    help="Add a benchmark result. May be repeated.",
+)
+def report(model: str, output: Path, measurements: tuple[Path, ...], **flags: Any) -> None:
     """Write a report that opens offline: of a launch beside its best fixes, or of a saved review."""
     from shardscope.review.report import report_html
     from shardscope.review.summary import summary_markdown
@@ -66,13 +44,12 @@ def report(
     write = writers.get(output.suffix.lower())
     if write is None:
         raise ShardscopeError(f"--output must end in .html, .md or .json, not {output.name!r}.")
-    chosen = {name: value for name, value in context.params.items() if name not in _OF_THE_REPORT}
     saved = _review_in(Path(os.path.expanduser(model)))
     updating = saved is not None and os.path.realpath(os.path.expanduser(model)) == os.path.realpath(output)
     # A report can be made again; a config, or a review with people's notes, cannot.
     if write is review_text and os.path.exists(output) and not updating:
         raise ShardscopeError(f"{output} exists. Remove it, or give another name to --output.")
-    review = _planned(model, chosen) if saved is None else _opened(saved, model, context)
+    review = _planned(model, flags) if saved is None else _opened(saved, model, flags)
     write_atomically(output, write(_with_measurements(review, measurements) if measurements else review))
     printing.say(f"Wrote {output}.")
 
@@ -87,30 +64,22 @@ def _review_in(path: Path) -> str | None:
     return text if f'"{FORMAT}"' in text else None
 
 
-def _planned(model: str, chosen: dict[str, Any]) -> "Review":
-    from shardscope.planning.planner import plan
+def _planned(model: str, flags: options.Flags) -> "Review":
+    from shardscope.model.loading import load_model
     from shardscope.review.review import Candidate, Review, with_alternatives
 
-    loaded = options.read_model(model, **{name: chosen[name] for name in _WHAT_IF})
-    if not chosen["gpu"]:
+    if not flags["gpu"]:
+        load_model(model)  # A mistyped review's name is the likelier fault.
         raise ShardscopeError("Give --gpu, such as --gpu h100. Only a saved review needs none.")
-    planned = plan(loaded, **{name: chosen[name] for name in chosen if name not in (*_WHAT_IF, "ask")})
-    view = Candidate(
-        planned if chosen["ask"] is None else asking.asked(planned, chosen["ask"], chosen["engine"])
-    )
+    view = Candidate(options.planned(model, flags))
     gpus = view.plan.layout.gpus
     return Review(view, gpus, with_alternatives(view, gpus))
 
 
-def _opened(text: str, name: str, context: typer.Context) -> "Review":
+def _opened(text: str, name: str, flags: options.Flags) -> "Review":
     from shardscope.review.reading import read_review
 
-    given = [
-        f"--{option.replace('_', '-')}"
-        for option in context.params
-        if option not in _OF_THE_REPORT
-        and getattr(context.get_parameter_source(option), "name", "") != "DEFAULT"
-    ]
+    given = [f"--{each.replace('_', '-')}" for each in flags if was_typed(each)]
     if given:
         raise ShardscopeError(f"{name} is a review, which holds its own options. Leave out {listed(given)}.")
     review, remarks = read_review(text, name)
@@ -119,7 +88,7 @@ def _opened(text: str, name: str, context: typer.Context) -> "Review":
     return review
 
 
-def _with_measurements(review: "Review", files: list[Path]) -> "Review":
+def _with_measurements(review: "Review", files: tuple[Path, ...]) -> "Review":
     from dataclasses import replace
 
     from shardscope.measurements.readers.reading import MAX_FILE_BYTES, read_uploads

@@ -5,23 +5,21 @@ import tempfile
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
-"""Register the command with these, so that options it does not know reach `panel serve`."""
+from shardscope.cli.parsing import command, option
 
 LOOPBACK = "127.0.0.1"
 # An installed package has no dashboard/main.py.
 _SCRIPT = 'from shardscope.app.page import page\n\npage().servable(title="Shardscope")\n'
 
 
-def serve(
-    context: typer.Context,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 5006,
-    address: Annotated[str, typer.Option(help="The address to listen on.")] = LOOPBACK,
-) -> None:
+@command(context_settings={"ignore_unknown_options": True})
+@option("--port", type=click.IntRange(1, 65535), default=5006, help="The port to listen on.")
+@option("--address", default=LOOPBACK, help="The address to listen on.")
+@click.argument("others", nargs=-1, type=click.UNPROCESSED, metavar="")
+def serve(port: int, address: str, others: tuple[str, ...]) -> None:
     """Serve the dashboard. Other options, such as --show or --num-procs, go to `panel serve`."""
     from panel.command import main as panel
 
@@ -30,7 +28,7 @@ def serve(
         script = Path(folder, "dashboard.py")
         script.write_text(_SCRIPT, encoding="utf-8")
         # Panel reads sys.argv whatever it is passed.
-        sys.argv = ["panel", "serve", str(script), *panel_options(port, address, context.args)]
+        sys.argv = ["panel", "serve", str(script), *panel_options(port, address, others)]
         panel()
 
 

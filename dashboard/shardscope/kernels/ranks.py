@@ -1,15 +1,15 @@
 """The proof on real ranks: torchrun --nproc-per-node 8 -m shardscope.kernels.ranks MODEL --gpu h100 --tp 8"""
 
+import argparse
 import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Any
 
 import torch
 import torch.distributed as dist
-import typer
 
 from shardscope.core.errors import ShardscopeError
 from shardscope.kernels.devices import resolve_device
@@ -18,32 +18,35 @@ from shardscope.model.loading import load_model
 from shardscope.planning.planner import plan
 
 
+def _parser() -> argparse.ArgumentParser:
+    """The standard library's, so that `make gpu` runs on a host with little but torch."""
+    parser = argparse.ArgumentParser(description=prove_on_ranks.__doc__, allow_abbrev=False)
+    parser.add_argument("model", help="A preset, a folder, a config.json or a Hub id.")
+    parser.add_argument("--gpu", required=True, help="The profile to plan for, whatever runs the proof.")
+    for name in ("--tp", "--ep", "--dp"):
+        parser.add_argument(name, type=int, default=1)
+    parser.add_argument("--engine", default="vllm")
+    for name in ("--moe-backend", "--linear-backend"):
+        parser.add_argument(name, default="auto")
+    parser.add_argument("--weight", help="By default the worst one.")
+    parser.add_argument("--tokens", type=int, default=32)
+    parser.add_argument("--experts", type=int, help="By default all on GPUs, and four on CPUs.")
+    parser.add_argument("--device", default="auto", help="cpu (gloo), cuda (NCCL) or auto.")
+    parser.add_argument("--json", action="store_true", dest="as_json")
+    return parser
+
+
 def prove_on_ranks(
-    model: Annotated[str, typer.Argument(help="A preset, a folder, a config.json or a Hub id.")],
-    gpu: Annotated[str, typer.Option(help="The profile to plan for, whatever runs the proof.")],
-    tp: int = 1,
-    ep: int = 1,
-    dp: int = 1,
-    engine: str = "vllm",
-    moe_backend: str = "auto",
-    linear_backend: str = "auto",
-    weight: Annotated[str | None, typer.Option(help="By default the worst one.")] = None,
-    tokens: int = 32,
-    experts: Annotated[int | None, typer.Option(help="By default all on GPUs, and four on CPUs.")] = None,
-    device: Annotated[str, typer.Option(help="cpu (gloo), cuda (NCCL) or auto.")] = "auto",
-    as_json: Annotated[bool, typer.Option("--json")] = False,
+    model: str,
+    weight: str | None,
+    tokens: int,
+    experts: int | None,
+    device: str,
+    as_json: bool,
+    **launch: Any,
 ) -> None:
     """Run a layer's ranks in torchrun's processes. With fewer processes than ranks, each runs several."""
-    planned = plan(
-        load_model(model),
-        gpu=gpu,
-        tp=tp,
-        ep=ep,
-        dp=dp,
-        engine=engine,
-        moe_backend=moe_backend,
-        linear_backend=linear_backend,
-    )
+    planned = plan(load_model(model), **launch)
     with _process_group(device) as place:
         proof = prove(planned, weight, tokens=tokens, experts=experts, device=place, distributed=True)
         if dist.get_rank() == 0:
@@ -72,10 +75,8 @@ def _process_group(device: str) -> Iterator[torch.device]:
 
 
 if __name__ == "__main__":
-    command = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    command.command()(prove_on_ranks)
     try:
-        command()
+        prove_on_ranks(**vars(_parser().parse_args()))
     except ShardscopeError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

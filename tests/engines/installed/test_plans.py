@@ -4,9 +4,9 @@ import copy
 import json
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import shardscope as ss
 from shardscope.advice.grid import layout_grid

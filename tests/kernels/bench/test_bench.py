@@ -5,8 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-import typer
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import shardscope as ss
 from shardscope.cli.bench import bench
@@ -23,9 +22,7 @@ CPU = torch.device("cpu")
 def command(monkeypatch):
     small = replace(benchmark.SIZES["cpu"], side=128, experts=1, tokens=(2,), rounds=3, seconds=0.01)
     monkeypatch.setitem(benchmark.SIZES, "cpu", small)
-    app = typer.Typer()
-    app.command()(bench)
-    return lambda *arguments: CliRunner().invoke(app, arguments, catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(bench, arguments, catch_exceptions=False)
 
 
 @pytest.mark.slow
