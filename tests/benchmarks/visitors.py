@@ -30,14 +30,9 @@ VISITORS, CLICKS, PAUSE_S = 10, 6, 5
 TABS = ("Fix and launch", "Throughput", "Compare", "Learn")
 EXPIRY_LIMIT_S = 120
 STALL_LIMIT_MS = 300
-FRUITLESS = {
-    "model": "DeepSeek-R1",
-    "gpu": "h100",
-    "engine": "sglang",
-    "max_model_len": 160_000,
-    "requests": 100_000,
-    "tp": 8,
-}
+SEARCHED = {"model": "DeepSeek-R1", "gpu": "h100", "gpus": 128, "engine": "sglang", "tp": 8}
+NO_KERNEL = {"moe_backend": "flashinfer_trtllm"}
+NO_ROOM = {"max_model_len": 160_000, "requests": 100_000}
 
 # Runs in the server. It reports how many visitors' states are alive, and collects no garbage itself.
 _COUNTER = """
@@ -176,8 +171,8 @@ def heavy_requests(visitor):
     config["ballast"] = {f"model.layers.{index}": [index] for index in range(100_000)}
     runs = "concurrency,output_tok_s\n" + "".join(f"{n % 500 + 1},{n + 100}\n" for n in range(100_000))
 
-    def search(tab, answer):
-        page.evaluate(_GO, "?" + urlencode({**FRUITLESS, "gpus": 128, "tab": tab}))
+    def search(tab, options, answer):
+        page.evaluate(_GO, "?" + urlencode({**SEARCHED, **options, "tab": tab}))
         expect(page.get_by_text(answer).locator("visible=true").first).to_be_visible(timeout=90_000)
         visitor.settle()
 
@@ -195,8 +190,8 @@ def heavy_requests(visitor):
         expect(page.get_by_text("runs drawn").first).to_be_attached(timeout=90_000)
         visitor.settle()
 
-    yield "a search:", lambda: search("launch", re.compile("None starts"))
-    yield "suggestions:", lambda: search("compare", re.compile("Pin this plan"))
+    yield "a search:", lambda: search("launch", NO_KERNEL, re.compile("None starts|no verdict to rank"))
+    yield "suggestions:", lambda: search("compare", NO_ROOM, re.compile("Memory of the fullest"))
     yield (
         "a 4 MB log:",
         lambda: paste("Fix and launch", "A vllm serve", log, "Explain", re.compile("out of memory", re.I)),

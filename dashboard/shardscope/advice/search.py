@@ -64,7 +64,8 @@ def ranked_layouts(base: Plan, gpus: int, tokens: int = DEFAULT_TOKENS) -> tuple
     if base.model.unmodelled:
         return ()
     for used in range(gpus, 0, -1):
-        found = [candidate for candidate in layouts_using(base, used) if candidate.works]
+        # A server that fits into the idle GPUs has failed already, with one more replica.
+        found = [each for each in layouts_using(base, used, least_server=gpus - used + 1) if each.works]
         if found:
             return ranked(found, tokens)
     return ()
@@ -106,7 +107,7 @@ def demotions(candidate: Plan) -> list[str]:
     return [*shorter, "pipeline within a node"] if pipelined(candidate) else shorter
 
 
-def layouts_using(base: Plan, gpus: int) -> Iterator[Plan]:
+def layouts_using(base: Plan, gpus: int, least_server: int = 1) -> Iterator[Plan]:
     """Every layout of exactly `gpus` GPUs, but for those that heads or memory rule out at a glance."""
     model = base.model
     heads = [weight.parts[0].heads for weight in model.weights if weight.role is Role.ATTENTION]
@@ -115,6 +116,8 @@ def layouts_using(base: Plan, gpus: int) -> Iterator[Plan]:
     )
     for replicas in divisors(gpus):
         server = gpus // replicas
+        if server < least_server:
+            break
         if least_bytes > server * base.gpu.memory_bytes * (base.launch.cache.memory_fraction or 1):
             continue
         for pp in divisors(server):

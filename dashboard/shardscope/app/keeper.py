@@ -32,7 +32,7 @@ class Keeper(HtmlPane):
     def __init__(self, state: State, board: Board, on_restored: Callable[[], object]) -> None:
         super().__init__(html=_HTML.keeper(), css=stylesheet(__file__, "keeper.css"))
         self._state, self._board, self._on_restored = state, board, on_restored
-        self._writing = Background(patience_s=0)
+        self._writing = Background(patient=False)
         self._sent: Review | None = None
         self._follow()
         state.param.watch(self._follow, "tab")

@@ -1,6 +1,5 @@
 """Everything that one visitor has chosen."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from panel.io import hold
 from shardscope.advice.examples import EXAMPLES, Example
 from shardscope.app.access import Access
 from shardscope.app.selection import Selection
+from shardscope.app.ui.background import in_thread
 from shardscope.app.uploads import Uploads, uploads_of, with_uploads
 from shardscope.core.errors import ShardscopeError
 from shardscope.engines.backends import marlin_by_environment
@@ -108,7 +108,7 @@ class State(Selection):
         self._waits.append(notice)
         self.param.update(busy=notice, message=self.message if keep_message else "")
         try:
-            return await asyncio.to_thread(work)
+            return await in_thread(work)
         finally:
             self._waits.remove(notice)
             self.busy = self._waits[-1] if self._waits else ""

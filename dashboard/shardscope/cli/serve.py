@@ -1,5 +1,6 @@
 """`shardscope serve`: the dashboard, from a checkout or an installed package alike."""
 
+import gc
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -33,8 +34,13 @@ def serve(port: int, address: str, others: tuple[str, ...]) -> None:
 
 
 def preload() -> None:
-    """Under --num-procs, any worker may be asked for the page's scripts, and has them only after this import."""
+    """Under --num-procs, any worker may be asked for the page's scripts, and has them only after these imports."""
     import_module("shardscope.app.page")
+    for tab in ("launch", "throughput", "live", "compare", "learn"):
+        import_module(f"shardscope.app.tabs.{tab}.tab")
+    # A full collection stops every visitor's page, and would mostly be spent on these modules.
+    gc.collect()
+    gc.freeze()
 
 
 def panel_options(port: int, address: str, others: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shardscope.core.errors import ShardscopeError
+from shardscope.core.pacing import paced
 
 MAX_NESTING = 32
 
@@ -88,7 +89,7 @@ def check_nesting(value: object, name: str) -> None:
     level = [value]
     for _ in range(MAX_NESTING):
         children = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [c for items in children for c in items if isinstance(c, dict | list)]  # type: ignore[attr-defined]
+        level = [c for items in paced(children) for c in items if isinstance(c, dict | list)]  # type: ignore[attr-defined]
         if not level:
             return
     raise _too_deep(name)

@@ -15,6 +15,7 @@ import pandas as pd
 
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.numbers import listed
+from shardscope.core.pacing import paced
 from shardscope.sharding.layout import MAX_GPUS
 
 MAX_ROWS = 200_000
@@ -147,7 +148,7 @@ def to_records(frame: pd.DataFrame | None, *, nulls: bool = False) -> list[Recor
     if frame is None:
         return []
     records: list[Record] = [{} for _ in range(len(frame))]
-    for name in frame.columns:
+    for name in paced(frame.columns):
         known = is_known(frame[name])
         for record, value, keep in zip(records, frame[name].tolist(), known.tolist(), strict=True):
             if keep or nulls:
@@ -195,7 +196,7 @@ def _frame(records: Iterable[Mapping[str, Any]], fields: Mapping[str, Field], no
     rows = list(records)
     check_row_count(len(rows))
     cells: dict[str, list[Any]] = {name: [None] * len(rows) for name in fields}
-    for index, row in enumerate(rows):
+    for index, row in paced(enumerate(rows)):
         if not isinstance(row, Mapping):
             raise ShardscopeError(f"{noun} {index + 1} must be an object, not {quoted(row)}.")
         for name, value in row.items():

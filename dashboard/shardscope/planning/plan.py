@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardscope.core.findings import Finding, Status, worst
 from shardscope.core.gpu import Gpu
+from shardscope.core.pacing import give_way
 from shardscope.engines.backends import Backends
 from shardscope.engines.commands import launch_command
 from shardscope.engines.engine import ENGINE_RULES, Engine
@@ -235,6 +236,7 @@ class Plan:
 
 
 def plan_launch(launch: Launch, source: Source) -> Plan:
+    give_way()
     placements = source.place(launch)
     if placements.model:
         launch = replace(launch, model=placements.model)

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from shardscope.core.files import check_nesting, check_size
+from shardscope.core.pacing import paced
 from shardscope.measurements.schema import to_records
 from shardscope.model.weights import Model
 from shardscope.planning.plan import Plan
@@ -82,5 +83,5 @@ def _place(table: list[dict[str, Any]], entry: dict[str, Any]) -> int:
 
 
 def _rows(records: list[dict[str, Any]]) -> str:
-    lines = ",\n".join(f"    {json.dumps(record, ensure_ascii=False)}" for record in records)
+    lines = ",\n".join(f"    {json.dumps(record, ensure_ascii=False)}" for record in paced(records))
     return f"[\n{lines}\n  ]" if records else "[]"

@@ -17,7 +17,7 @@ _BAR = '<div class="header"><h1>Shardscope</h1><div role="tablist">{{ tabs|join 
 
 
 def _build(tab: str, state: State, board: Board) -> Viewer:
-    """Imports wait until here, so that the first screen does not wait for them."""
+    """Imports wait until here, so that a notebook's first screen does not wait for them."""
     if tab == "launch":
         from shardscope.app.tabs.launch.tab import LaunchTab
 

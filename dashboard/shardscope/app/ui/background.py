@@ -1,26 +1,73 @@
-"""Slow work that a redraw needs, kept off the event loop that all visitors share."""
+"""Slow work, kept off the event loop that all visitors share, and out of its way."""
 
 import asyncio
+import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import panel as pn
+
+from shardscope.core.pacing import pacer
 
 _Result = TypeVar("_Result")
 
 PATIENCE_S = 0.05
 """Work that ends this soon is shown in the same update as its cause, so nothing flickers."""
+_SLICE_S = 0.01
+_LONGEST_PAUSE_S = 1
+
+_out_of_patience: set[asyncio.AbstractEventLoop] = set()
+"""Those that have waited in vain during the update that they are making."""
+
+
+class _Job(Generic[_Result]):
+    """Threads share one interpreter, so this one stands still whenever the loop has something to do."""
+
+    def __init__(self, work: Callable[[], _Result], *, awaited: bool = False) -> None:
+        self._work, self._loop = work, asyncio.get_running_loop()
+        self._slice_end = 0.0
+        self.awaited, self.abandoned = awaited, False
+
+    def __call__(self) -> _Result:
+        if self.abandoned:
+            raise CancelledError
+        context = copy_context()
+        context.run(pacer.set, self._give_way)
+        return context.run(self._work)
+
+    def _give_way(self) -> None:
+        if self.abandoned or not self._loop.is_running():
+            raise CancelledError
+        if not self.awaited and time.monotonic() > self._slice_end:
+            loop_is_free = threading.Event()
+            self._loop.call_soon_threadsafe(loop_is_free.set)
+            loop_is_free.wait(_LONGEST_PAUSE_S)
+            self._slice_end = time.monotonic() + _SLICE_S
+
+
+async def in_thread(work: Callable[[], _Result]) -> _Result:
+    return await asyncio.to_thread(_Job(work))
+
+
+def _server_loop() -> asyncio.AbstractEventLoop | None:
+    document = pn.state.curdoc
+    try:
+        return asyncio.get_running_loop() if document and document.session_context else None
+    except RuntimeError:  # Under --num-threads, Panel has given this update a thread already.
+        return None
 
 
 class Background:
-    """One for each thing on the page that is worked out slowly. Only the latest request gets its answer."""
+    """One for each thing on the page that is worked out slowly. A new request stops the one before."""
 
-    def __init__(self, patience_s: float = PATIENCE_S) -> None:
-        self._patience_s = patience_s
+    def __init__(self, *, patient: bool = True) -> None:
+        self._patient = patient
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="shardscope-page")
-        self._latest: Future[Any] | None = None
+        self._latest: _Job[Any] | None = None
 
     def run(
         self,
@@ -28,21 +75,30 @@ class Background:
         show: Callable[[_Result], object],
         meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
-        """`work` runs in a thread, so it must not touch the page. Outside a server, it simply runs."""
-        document = pn.state.curdoc
-        if not (document and document.session_context):
+        """`work` runs in a thread, so it must not touch the page. Off a server's loop, it simply runs."""
+        if not (loop := _server_loop()):
             show(work())
             return
-        if self._latest:
-            self._latest.cancel()
-        self._latest = future = self._worker.submit(work)
-        if wait([future], self._patience_s).done:
-            show(future.result())
-        else:
-            meanwhile()
-            pn.state.onload(partial(self._show_later, future, show))
+        self.stop()
+        self._latest = job = _Job(work, awaited=self._patient and loop not in _out_of_patience)
+        future = self._worker.submit(job)
+        if job.awaited:
+            if wait([future], PATIENCE_S).done:
+                show(future.result())
+                return
+            job.awaited = False
+            _out_of_patience.add(loop)
+            loop.call_soon(_out_of_patience.discard, loop)
+        meanwhile()
+        pn.state.onload(partial(self._show_later, job, future, show))
 
-    async def _show_later(self, future: Future[_Result], show: Callable[[_Result], object]) -> None:
+    def stop(self) -> None:
+        if self._latest:
+            self._latest.abandoned = True
+
+    async def _show_later(
+        self, job: _Job[_Result], future: Future[_Result], show: Callable[[_Result], object]
+    ) -> None:
         await asyncio.wait([asyncio.wrap_future(future)])
-        if future is self._latest:
+        if not job.abandoned:
             show(future.result())

@@ -1,6 +1,11 @@
-"""Works around races in Panel 1.9 and Bokeh that leave a page stale when updates follow each other closely."""
+"""Works around faults in Panel 1.9 and Bokeh: races that leave a page stale, and a slow walk over its models."""
+
+from collections.abc import Callable
+from typing import Any
 
 from bokeh.document import Document
+from bokeh.model import Model
+from bokeh.model import util as bokeh_models
 from panel.custom import JSComponent
 from panel.io import document as panel_document
 
@@ -19,6 +24,24 @@ def deliver_every_update() -> None:
         await send(doc)
 
     panel_document._dispatch_msgs = send_queued
+
+
+def walk_pages_quickly() -> None:
+    """Whenever a page gains a model, Bokeh looks for references in all the others, and most of that is on defaults.
+
+    A model that is on a page has been walked before, and has stored every default that can hold a reference.
+    """
+    visit_all = bokeh_models.visit_immediate_value_references
+
+    def visit_stored(model: Any, visitor: Callable[[Model], None]) -> None:
+        if not isinstance(model, Model) or model._document is None:
+            return visit_all(model, visitor)
+        with_references = model.properties_with_refs()
+        for stored in (model._property_values, model._unstable_default_values, model._unstable_themed_values):
+            for name in stored.keys() & with_references.keys():
+                bokeh_models.visit_value_and_its_immediate_references(getattr(model, name), visitor)
+
+    bokeh_models.visit_immediate_value_references = visit_stored  # type: ignore[assignment]
 
 
 class EchoGuard(JSComponent):

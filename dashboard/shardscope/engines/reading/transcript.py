@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from shardscope.core.pacing import paced
 from shardscope.engines.reading.error_lines import complaint_in, error_in, level_of, likeliest_first, stall_in
 from shardscope.engines.reading.shell_text import START
 
@@ -115,7 +116,7 @@ def last_launch(text: str) -> Transcript:
     lines = text.split("\n")
     telling: dict[int, str] = {}
     failing, errors, complaints, ready, openings = {}, {}, {}, [], {}
-    for number, whole in enumerate(lines):
+    for number, whole in paced(enumerate(lines)):
         line = whole[:MAX_LINE_LENGTH]
         stamp = _STAMP.search(line, 0, 200)
         says_more = any(word in line for word in _TELLING)

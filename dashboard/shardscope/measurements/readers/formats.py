@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from shardscope.core.errors import ShardscopeError
+from shardscope.core.pacing import paced
 from shardscope.measurements.export import is_export
 from shardscope.measurements.readers import metric_rows, numerals, sheet
 from shardscope.measurements.readers.console import is_console, read_console
@@ -110,7 +111,7 @@ def _read_documents(grid: Grid, decimal: str | None) -> tuple[pd.DataFrame, list
     readings = {cell: numerals.readings(cell.strip()) for _, row in grid.rows for cell in row}
     marks = numerals.settled_marks(numerals.evident_marks(readings.values()), decimal, grid.implied_marks)
     runs, faults = [], []
-    for number, row in grid.rows:
+    for number, row in paced(grid.rows):
         try:
             values = [_with_point(cell.strip(), readings[cell], marks) for cell in row]
             found = runs_of(dict(zip(grid.header, values, strict=False)))
@@ -150,7 +151,7 @@ def _read_json(text: str) -> pd.DataFrame:
     documents = list(_documents(text))
     timings: list[Any] = []
     runs: list[Any] = []
-    for place, document in enumerate(documents, 1):
+    for place, document in paced(enumerate(documents, 1)):
         if isinstance(document.get("timings"), list) or "median_us" in document:
             timings += [document] if "median_us" in document else document["timings"]
             continue

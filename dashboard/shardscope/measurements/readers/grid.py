@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from shardscope.core.errors import ShardscopeError
+from shardscope.core.pacing import paced
 from shardscope.measurements.schema import MAX_ROWS, check_row_count
 
 MAX_COLUMNS = 1000
@@ -99,7 +100,7 @@ def _rows(body: str, delimiter: str, first: int) -> list[Row]:
     rows: list[Row] = []
     number = first - 1
     try:
-        for number, cells in enumerate(reader, first):
+        for number, cells in paced(enumerate(reader, first)):
             if "".join(cells).strip():
                 rows.append((number, cells))
                 check_row_count(len(rows), "it")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.numbers import listed
+from shardscope.core.pacing import paced
 from shardscope.measurements.export import is_export
 from shardscope.measurements.readers import cells, numerals
 from shardscope.measurements.readers.grid import Grid, Row, cell_name
@@ -68,7 +69,7 @@ class _Sheet:
 
     def read_numbers(self, decimal: str | None) -> None:
         figures = {
-            name: {cell: cells.figure(name, cell) for cell in dict.fromkeys(column)}
+            name: {cell: cells.figure(name, cell) for cell in paced(dict.fromkeys(column))}
             for name, column in self._cells.items()
             if name in RUN_FIELDS and RUN_FIELDS[name].type is not str
         }
@@ -112,7 +113,7 @@ class _Sheet:
     def _read(self, name: str, meaning: Callable[[str], Record]) -> None:
         """Put what each cell of a column means into the fields that are still empty."""
         meanings: dict[str, Record | ShardscopeError] = {}
-        for index, cell in enumerate(self._cells[name]):
+        for index, cell in paced(enumerate(self._cells[name])):
             if cell not in meanings:
                 try:
                     meanings[cell] = meaning(cell)
@@ -184,7 +185,7 @@ def _data_rows(grid: Grid, places: dict[str, int]) -> tuple[list[Row], list[str]
     words = [places[name] for name in _WORDS if name in places and places[name] > min(measured)]
     rows: list[Row] = []
     odd: dict[str, list[int]] = {}
-    for number, written in grid.rows:
+    for number, written in paced(grid.rows):
         first = next(filter(None, map(str.strip, written)), "")
         row = written + [""] * (width - len(written))
         figure = row[measured[0]].strip()

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from shardscope.core.numbers import listed
+from shardscope.core.pacing import paced
 from shardscope.measurements import names
 from shardscope.measurements.caching import per_frame
 from shardscope.measurements.conditions import NO_WORKLOAD
@@ -194,7 +195,7 @@ def results_elsewhere(
 def results_of(matched: pd.DataFrame) -> tuple[Result, ...]:
     """A Result for each row of a part of `matched_runs`."""
     rows = (zip(map(str, matched.columns), row, strict=True) for row in matched.to_numpy(dtype=object))
-    return tuple(Result.of({name: v for name, v in row if not pd.isna(v) and v != ""}) for row in rows)
+    return tuple(Result.of({name: v for name, v in row if not pd.isna(v) and v != ""}) for row in paced(rows))
 
 
 class _Index:

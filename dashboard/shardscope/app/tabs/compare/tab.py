@@ -103,6 +103,7 @@ class Compare(Viewer):
 
     def _changed(self, *_: Any) -> None:
         self._stale = True
+        self._drawing.stop()
         self._draw()
 
     def _draw(self, *_: Any) -> None:

@@ -1,6 +1,5 @@
 """Bringing one's own benchmark results in, correcting their conditions, and taking them out again."""
 
-import asyncio
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ import panel_material_ui as pmui
 from shardscope.app.selection import Selection
 from shardscope.app.tabs.throughput import pane
 from shardscope.app.tabs.throughput.runs_table import PAGE_ROWS, RunsTable
-from shardscope.app.ui.background import Background
+from shardscope.app.ui.background import Background, in_thread
 from shardscope.app.ui.kit import card, heading, hint, message, row, select
 from shardscope.app.ui.transfer import Download, Files, Upload
 from shardscope.app.ui.undo import Undo
@@ -108,11 +107,10 @@ class ImportCard:
     async def add(self, files: Files | Mapping[str, bytes | str]) -> bool:
         """Import these contents, by file name. False if any could not be read."""
         decimal = None if self._decimal.value == "detect" else self._decimal.value
-        # In a thread, so that a long file does not freeze other visitors' pages.
         selection = self._selection
         held = selection.runs, selection.timings
-        imported = await asyncio.to_thread(
-            read_uploads, files, decimal=decimal, plan=selection.plan, joining=held
+        imported = await in_thread(
+            partial(read_uploads, files, decimal=decimal, plan=selection.plan, joining=held)
         )
         try:
             runs, timings = (
@@ -136,7 +134,7 @@ class ImportCard:
         self._messages.html = message(problem, "alert")
 
     async def _exported(self) -> tuple[str, str]:
-        return "runs.csv", await asyncio.to_thread(to_csv, self._runs)
+        return "runs.csv", await in_thread(partial(to_csv, self._runs))
 
     async def _pasted(self, _event: Any) -> None:
         text = self._paste.value_input or self._paste.value or ""
