@@ -88,12 +88,12 @@ def summary(times_ms):
 
 @contextmanager
 def probing(server, label):
-    """Time a trivial request ten times a second. It waits for the server alone, and for no browser."""
+    """Time a trivial request every 20 ms. It waits for the server alone, and for no browser."""
     times, over = [], threading.Event()
 
     def probe():
         connection = http.client.HTTPConnection("127.0.0.1", server.port)
-        while not over.wait(0.1):
+        while not over.wait(0.02):
             start = time.perf_counter()
             connection.request("GET", "/liveness")
             connection.getresponse().read()
@@ -109,11 +109,11 @@ def probing(server, label):
     print(f"  server's delay, {label:18} {summary(times)}")
 
 
-def click_together(visitors, process):
-    """Each clicks every PAUSE_S seconds; their turns are spread evenly."""
+def click_together(visitors, process, pause_s=PAUSE_S):
+    """Each clicks every `pause_s` seconds; their turns are spread evenly."""
     cpu = sum(process.cpu_times()[:2])
     for index, visitor in enumerate(visitors):
-        visitor.page.evaluate(_CLICKING, [CLICKS, 1000 * PAUSE_S, 1000 * PAUSE_S * index / len(visitors)])
+        visitor.page.evaluate(_CLICKING, [CLICKS, 1000 * pause_s, 1000 * pause_s * index / len(visitors)])
     times = [elapsed for visitor in visitors for elapsed in visitor.page.evaluate("window.times")]
     cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - cpu) / len(times)
     print(f"  {'click to new page,':34} {summary(times)}; {cpu_ms:.0f} ms of server CPU a click")
@@ -171,9 +171,12 @@ def heavy_requests(visitor):
     config["ballast"] = {f"model.layers.{index}": [index] for index in range(100_000)}
     runs = "concurrency,output_tok_s\n" + "".join(f"{n % 500 + 1},{n + 100}\n" for n in range(100_000))
 
-    def search(tab, options, answer):
+    def search(tab, options, answer, until_gone=False):
         page.evaluate(_GO, "?" + urlencode({**SEARCHED, **options, "tab": tab}))
-        expect(page.get_by_text(answer).locator("visible=true").first).to_be_visible(timeout=90_000)
+        shown = page.get_by_text(answer).locator("visible=true").first
+        expect(shown).to_be_visible(timeout=180_000)
+        if until_gone:
+            expect(shown).to_be_hidden(timeout=180_000)
         visitor.settle()
 
     def paste(tab, field, text, button, answer):
@@ -183,21 +186,17 @@ def heavy_requests(visitor):
         expect(page.get_by_text(answer).first).to_be_attached(timeout=90_000)
         visitor.settle()
 
-    def import_runs():
-        visitor.open_tab("Throughput")
-        file = {"name": "runs.csv", "mimeType": "text/csv", "buffer": runs.encode()}
-        page.get_by_text("Drop or choose result files").locator("input").set_input_files(file)
-        expect(page.get_by_text("runs drawn").first).to_be_attached(timeout=90_000)
-        visitor.settle()
-
     yield "a search:", lambda: search("launch", NO_KERNEL, re.compile("None starts|no verdict to rank"))
-    yield "suggestions:", lambda: search("compare", NO_ROOM, re.compile("Memory of the fullest"))
+    yield "suggestions:", lambda: search("compare", NO_ROOM, "Comparing…", until_gone=True)
     yield (
         "a 4 MB log:",
         lambda: paste("Fix and launch", "A vllm serve", log, "Explain", re.compile("out of memory", re.I)),
     )
     yield "a 3 MB config:", lambda: paste("Layout", "Or a Hub id", json.dumps(config), "Load", "pasted, TP")
-    yield "100,000 runs:", import_runs
+    yield (
+        "100,000 runs:",
+        lambda: paste("Throughput", "Or paste results", runs, "Import pasted", "runs drawn"),
+    )
 
 
 def stalls(browser, server):
@@ -214,6 +213,24 @@ def stalls(browser, server):
     print(f"  the worst stall is {max(worst) / STALL_LIMIT_MS:.1f}x the limit of {STALL_LIMIT_MS} ms")
 
 
+def bystander(browser, server):
+    """The probe does no work. A click does, and shares the interpreter with the other visitor's search."""
+    print("One visitor's clicks: alone, then while another's search runs")
+    process = psutil.Process(server.process.pid)
+    clicking, searching = (Visitor(browser, server.url).open() for _ in range(2))
+    searching.open_tab("Fix and launch")
+    click_together([clicking], process, pause_s=2)  # fills the caches
+    alone = click_together([clicking], process, pause_s=2)
+    searching.page.evaluate(_GO, "?" + urlencode({**SEARCHED, **NO_ROOM, "tab": "launch"}))
+    notice = searching.page.get_by_text("Searching…").first
+    expect(notice).to_be_visible()
+    beside = click_together([clicking], process, pause_s=2)
+    overlap = "" if notice.is_visible() else "; the search ended before the last click"
+    print(f"  a click takes {beside / alone:.2f}x as long, {beside - alone:+.0f} ms{overlap}")
+    clicking.close()
+    searching.close()
+
+
 def main(waves=3):
     print(f"{os.cpu_count()} cores, shared by the server and the browsers")
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
@@ -225,6 +242,7 @@ def main(waves=3):
             if waves:
                 crowds(browser, server, counts, waves)
             stalls(browser, server)
+            bystander(browser, server)
             print("tracebacks in the server's log:", server.log.count("Traceback"))
 
 

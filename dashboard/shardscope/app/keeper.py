@@ -1,5 +1,6 @@
 """Keeps a visitor's work in their own browser, as the text of a review file. The server stores nothing."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ import param
 
 from shardscope.app.state import State
 from shardscope.app.tabs.compare.board import Board, contents
-from shardscope.app.ui.background import Background
+from shardscope.app.ui.background import Background, own_turn
 from shardscope.app.ui.kit import templates
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.errors import ShardscopeError
@@ -20,6 +21,7 @@ from shardscope.review.review import Review
 from shardscope.review.writing import review_text
 
 _HTML = templates(__file__)
+_PIECE_CHARACTERS = 2**20
 
 
 class Keeper(HtmlPane):
@@ -32,7 +34,7 @@ class Keeper(HtmlPane):
     def __init__(self, state: State, board: Board, on_restored: Callable[[], object]) -> None:
         super().__init__(html=_HTML.keeper(), css=stylesheet(__file__, "keeper.css"))
         self._state, self._board, self._on_restored = state, board, on_restored
-        self._writing = Background(patient=False)
+        self._writing, self._sending = Background(patient=False), asyncio.Lock()
         self._sent: Review | None = None
         self._follow()
         state.param.watch(self._follow, "tab")
@@ -75,7 +77,17 @@ class Keeper(HtmlPane):
     def _send(self, work: Review, message: dict[str, Any]) -> None:
         if message["kind"] == "keep":
             self._sent = work
-        self._send_msg(message)
+        pn.state.execute(partial(self._send_in_pieces, message))
+
+    async def _send_in_pieces(self, message: dict[str, Any]) -> None:
+        """One long message would stall the other visitors, so all but the end of a long text goes ahead."""
+        async with self._sending:
+            for field in ("text", "briefText"):
+                while len(text := message.get(field) or "") > _PIECE_CHARACTERS:
+                    async with own_turn():
+                        self._send_msg({"kind": "piece", "field": field, "text": text[:_PIECE_CHARACTERS]})
+                        message[field] = text[_PIECE_CHARACTERS:]
+            self._send_msg(message)
 
 
 def _to_keep(work: Review, sent: Review | None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from shardscope.app.state import State
 from shardscope.app.ui.form import Fields, Form, whole
 from shardscope.app.ui.kit import column
 from shardscope.app.ui.transfer import Files, Upload
+from shardscope.app.uploads import model_name
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.files import parse_json_object
 from shardscope.core.gpu import MAX_PROFILE_BYTES, gpu_from_fields
@@ -26,8 +27,12 @@ _BESIDE_LOAD = {"position": "absolute", "right": "0", "bottom": "0", "width": "c
 
 
 async def open_model(state: State, load: Callable[[], Model], waiting_for: str) -> None:
+    def load_and_name() -> Model:
+        model_name(model := load())
+        return model
+
     with state.reporting():
-        state.change(await state.wait_for(waiting_for, load))
+        state.change(await state.wait_for(waiting_for, load_and_name))
 
 
 async def open_text(state: State, text: str) -> None:

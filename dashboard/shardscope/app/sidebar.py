@@ -11,6 +11,7 @@ from shardscope.advice.examples import EXAMPLES
 from shardscope.advice.grid import divisors, ep_sizes
 from shardscope.app.own_files import gpu_input, model_inputs
 from shardscope.app.state import State
+from shardscope.app.ui.background import Background
 from shardscope.app.ui.kit import button, paragraph, select, templates
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.app.uploads import OWN, upload_name
@@ -116,13 +117,20 @@ class Sidebar(Viewer):
         label = "▾ Fewer options" if shown else "▸ More options"
         self._more_button.html = button("more", label, class_="disclose", aria_expanded=str(shown).lower())
 
+    def _unfold(self) -> None:
+        """The first time builds a dozen widgets, which a page on screen gets in an update of their own."""
+        if pn.state.loaded and not self._more.objects:
+            Background(patient=False).run(lambda: True, self._show_more)
+        else:
+            self._show_more(True)
+
     def _follow(self, *_: Any) -> None:
         state, model = self._state, self._state.plan.model
         with hold():
             self._show_values()
             unusual = any(state.plan.chosen[name] not in (AUTO, 1, None) for name in MORE)
             if unusual and not self._more.visible:
-                self._show_more(True)
+                self._unfold()
             self._examples.html = _HTML.examples(state.example)
             self._about_layout.html = _HTML.terms(state.plan.layout, state.gpus_at_hand)
             facts = [model.main_format.label, f"{model.layer_count} layers"]

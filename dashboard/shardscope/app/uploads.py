@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from weakref import WeakKeyDictionary
 
 from shardscope.core.gpu import Gpu
 from shardscope.model.weights import Model
@@ -12,6 +13,8 @@ OWN = "own"
 MOST_UPLOADS = 20
 
 Uploads = Mapping[str, Model | Gpu]
+
+_MODEL_NAMES: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 
 
 def uploads_of(plan: Plan) -> list[Model | Gpu]:
@@ -29,7 +32,17 @@ def upload_name(uploads: Uploads, item: Model | Gpu) -> str:
     """Such as own:3f9a01c2. It follows from the content, so it means the same in every browser."""
     if known := next((name for name, each in uploads.items() if each is item), None):
         return known
-    content = item.to_dict() if isinstance(item, Gpu) else [item.name, dict(item.documents)]
+    return _name_of(item.to_dict()) if isinstance(item, Gpu) else model_name(item)
+
+
+def model_name(model: Model) -> str:
+    """A large config takes a while, but only once."""
+    if model not in _MODEL_NAMES:
+        _MODEL_NAMES[model] = _name_of([model.name, dict(model.documents)])
+    return _MODEL_NAMES[model]
+
+
+def _name_of(content: object) -> str:
     return f"{OWN}:{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]}"
 
 

@@ -38,9 +38,11 @@ def preload() -> None:
     import_module("shardscope.app.page")
     for tab in ("launch", "throughput", "live", "compare", "learn"):
         import_module(f"shardscope.app.tabs.{tab}.tab")
-    # A full collection stops every visitor's page, and would mostly be spent on these modules.
+    # A full collection stops every visitor's page. Panel asks for one whenever a visitor has left, so others can be
+    # rare, and none need look at these modules.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 def panel_options(port: int, address: str, others: Sequence[str]) -> list[str]:

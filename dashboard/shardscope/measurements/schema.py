@@ -15,7 +15,7 @@ import pandas as pd
 
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.numbers import listed
-from shardscope.core.pacing import paced
+from shardscope.core.pacing import give_way, paced
 from shardscope.sharding.layout import MAX_GPUS
 
 MAX_ROWS = 200_000
@@ -174,6 +174,7 @@ def check_row_count(count: int, name: str = "The table") -> None:
 
 def column(values: list[Any], field: Field) -> pd.Series:
     """Cleaned values as a column of the type that frames have."""
+    give_way()
     if field.type is str:
         return pd.Series([value or "" for value in values], dtype=object)
     numbers = pd.Series(values, dtype="float64")

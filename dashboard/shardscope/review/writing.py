@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from shardscope.core.files import check_nesting, check_size
-from shardscope.core.pacing import paced
+from shardscope.core.pacing import give_way, paced
 from shardscope.measurements.schema import to_records
 from shardscope.model.weights import Model
 from shardscope.planning.plan import Plan
@@ -52,9 +52,8 @@ def review_text(review: Review) -> str:
     for item in review.uploads:
         _place(*((models, _model_entry(item)) if isinstance(item, Model) else (profiles, item.to_dict())))
     check_nesting(document, "The review")
-    head = _STRING_OR_CONSTANT.sub(
-        lambda found: _AS_JSON.get(found[0], found[0]), json.dumps(document, indent=2, ensure_ascii=False)
-    )
+    head = "".join(paced(json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(document)))
+    head = _STRING_OR_CONSTANT.sub(_as_json, head)
     # The page's keeper.js joins one text's measurements to the start of another, so they must come last.
     tables = f'"runs": {_rows(to_records(review.runs))},\n  "timings": {_rows(to_records(review.timings))}'
     if answers := answer_records(each.plan for each in (*review.candidates, review.view)):
@@ -68,6 +67,11 @@ def review_text(review: Review) -> str:
 def result_of(plan: Plan) -> dict[str, Any]:
     """Stored so that a reader can tell when newer rules no longer give what the reviewers saw."""
     return {"status": plan.status.value, "fits": plan.fits, "weight_bytes": plan.weight_bytes}
+
+
+def _as_json(found: re.Match[str]) -> str:
+    give_way()
+    return _AS_JSON.get(found[0], found[0])
 
 
 def _model_entry(model: Model) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -19,9 +20,16 @@ PATIENCE_S = 0.05
 """Work that ends this soon is shown in the same update as its cause, so nothing flickers."""
 _SLICE_S = 0.01
 _LONGEST_PAUSE_S = 1
+_REST = 0.2
+"""After a turn, as a share of its length."""
 
+_next_turn = 0.0
 _out_of_patience: set[asyncio.AbstractEventLoop] = set()
 """Those that have waited in vain during the update that they are making."""
+
+
+class _Abandoned(Exception):
+    """Nobody waits for the answer any longer."""
 
 
 class _Job(Generic[_Result]):
@@ -33,15 +41,14 @@ class _Job(Generic[_Result]):
         self.awaited, self.abandoned = awaited, False
 
     def __call__(self) -> _Result:
-        if self.abandoned:
-            raise CancelledError
+        self._give_way()
         context = copy_context()
         context.run(pacer.set, self._give_way)
         return context.run(self._work)
 
     def _give_way(self) -> None:
         if self.abandoned or not self._loop.is_running():
-            raise CancelledError
+            raise _Abandoned
         if not self.awaited and time.monotonic() > self._slice_end:
             loop_is_free = threading.Event()
             self._loop.call_soon_threadsafe(loop_is_free.set)
@@ -53,7 +60,18 @@ async def in_thread(work: Callable[[], _Result]) -> _Result:
     return await asyncio.to_thread(_Job(work))
 
 
-def _server_loop() -> asyncio.AbstractEventLoop | None:
+@asynccontextmanager
+async def own_turn() -> AsyncIterator[None]:
+    """After a long step on the event loop, other visitors are heard before the next one begins."""
+    global _next_turn
+    while (rest := _next_turn - time.monotonic()) > 0:
+        await asyncio.sleep(rest)
+    start = time.monotonic()
+    yield
+    _next_turn = time.monotonic() + (time.monotonic() - start) * _REST
+
+
+def server_loop() -> asyncio.AbstractEventLoop | None:
     document = pn.state.curdoc
     try:
         return asyncio.get_running_loop() if document and document.session_context else None
@@ -76,7 +94,7 @@ class Background:
         meanwhile: Callable[[], object] = lambda: None,
     ) -> None:
         """`work` runs in a thread, so it must not touch the page. Off a server's loop, it simply runs."""
-        if not (loop := _server_loop()):
+        if not (loop := server_loop()):
             show(work())
             return
         self.stop()
@@ -99,6 +117,10 @@ class Background:
     async def _show_later(
         self, job: _Job[_Result], future: Future[_Result], show: Callable[[_Result], object]
     ) -> None:
-        await asyncio.wait([asyncio.wrap_future(future)])
-        if not job.abandoned:
-            show(future.result())
+        try:
+            result = await asyncio.wrap_future(future)
+        except _Abandoned:
+            return
+        async with own_turn():
+            if not job.abandoned:
+                show(result)

@@ -29,7 +29,8 @@ def whole(text: str) -> str:
 class Form(HtmlPane):
     """Calls `on_submit(action, fields)` for a `button`, for a `<select data-action>`, and for Enter.
 
-    Enter in a field presses the first button after it. Shift+Enter starts a new line.
+    Enter in a field presses the first button after it. Shift+Enter starts a new line, as does Enter in a
+    `<textarea data-lines>`.
     """
 
     limit: int = param.Integer(MAX_TYPED_CHARACTERS, constant=True)  # type: ignore[assignment]
@@ -62,12 +63,14 @@ class Form(HtmlPane):
       root.addEventListener("click", ({target}) => target.matches("button") && submit(target))
       root.addEventListener("change", ({target}) => target.dataset.action && submit(target))
       root.addEventListener("keydown", event => {
-        if (event.key !== "Enter" || event.shiftKey || !event.target.matches("input, textarea")) return
+        const submits = event.target.matches("input, textarea:not([data-lines])")
+        if (event.key !== "Enter" || event.shiftKey || !submits) return
         event.preventDefault()
         const controls = [...root.elements]
         submit(controls.slice(controls.indexOf(event.target)).find(control => control.matches("button")))
       })
       model.on("html", draw)
+      model.on("msg:custom", () => root.reset())
       draw()
       return root
     }
@@ -76,6 +79,9 @@ class Form(HtmlPane):
     def __init__(self, on_submit: Callable[[str, Fields], Awaitable[object]], **params: Any) -> None:
         super().__init__(**params)
         self._on_submit = on_submit
+
+    def clear(self) -> None:
+        self._send_msg("clear")
 
     def _handle_msg(self, data: Any) -> None:
         match data:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import panel as pn
+from panel.io import hold
 
 from shardscope.core.html import Html, html, macros, stylesheet
 from shardscope.figures.theme import MARKS, MEANINGS, css_variables
@@ -103,3 +105,8 @@ def select(label: str, options: Any, width: int | None, **params: Any) -> pn.wid
 def paint(layout: pn.Column, dark: bool) -> None:
     """Set the palette on `layout` itself, since a notebook has no page to do so."""
     layout.styles = {**layout.styles, **css_variables(dark)}
+
+
+def one_update() -> AbstractContextManager[None]:
+    """Until the page is ready, `hold` would drop what it holds."""
+    return hold() if pn.state.loaded else nullcontext()

@@ -38,10 +38,19 @@ def walk_pages_quickly() -> None:
             return visit_all(model, visitor)
         with_references = model.properties_with_refs()
         for stored in (model._property_values, model._unstable_default_values, model._unstable_themed_values):
-            for name in stored.keys() & with_references.keys():
-                bokeh_models.visit_value_and_its_immediate_references(getattr(model, name), visitor)
+            for name, value in stored.items():
+                if name in with_references and not _is_plain(value):
+                    bokeh_models.visit_value_and_its_immediate_references(value, visitor)
 
     bokeh_models.visit_immediate_value_references = visit_stored  # type: ignore[assignment]
+
+
+def _is_plain(value: object) -> bool:
+    return (
+        value is None
+        or isinstance(value, str | int | float)
+        or (isinstance(value, list | dict) and not value)
+    )
 
 
 class EchoGuard(JSComponent):

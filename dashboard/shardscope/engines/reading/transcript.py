@@ -17,7 +17,7 @@ MAX_PROSE_LINES = 2000
 
 _ESCAPES = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|\ufffd)?\[[0-9;]{1,20}m|\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _STRAIGHT = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\xa0": " ", "\u200b": ""}
-_LONG_DASH = re.compile(r"(?<=\s)[\u2013\u2014](?=[a-z])")
+_LONG_DASH = re.compile(r"[\u2013\u2014](?<=\s.)(?=[a-z])")
 _MESSAGE_KEYS = (
     "log",
     "message",
@@ -92,10 +92,11 @@ class Transcript:
 def as_typed(log: str) -> str:
     """Without JSON records and colour codes, and the typography that a chat adds to quotes and flags."""
     if '{"' in log:
-        log = "\n".join(map(_message, log.split("\n")))
+        log = "\n".join(map(_message, paced(log.split("\n"))))
     for typeset, typed in _STRAIGHT.items():
         log = log.replace(typeset, typed)
-    return _VALIDATION.sub(r"\1: \2", _LONG_DASH.sub("--", _ESCAPES.sub("", log)))
+    log = "\n".join(_ESCAPES.sub("", line) for line in paced(log.split("\n")))
+    return _VALIDATION.sub(r"\1: \2", _LONG_DASH.sub("--", log))
 
 
 def _message(line: str) -> str:

@@ -13,6 +13,7 @@ from bokeh.models import NumeralTickFormatter
 
 from shardscope.core.html import Html, html
 from shardscope.core.numbers import round_up
+from shardscope.core.pacing import give_way
 from shardscope.figures.theme import FONT, Palette, style
 
 # Bokeh escapes the fields, so names and notes stay text.
@@ -106,8 +107,11 @@ class Chart:
         if structure == self._structure:
             self._pipe.send(overlay)
         else:
-            self._structure, self._pipe = structure, hv.streams.Pipe(data=overlay)
-            self.pane.object = hv.DynamicMap(lambda data: data, streams=[self._pipe])
+            self._pipe = hv.streams.Pipe(data=overlay)
+            self._replace(hv.DynamicMap(lambda data: data, streams=[self._pipe]), structure)
+
+    def _replace(self, plot: hv.DynamicMap, structure: object) -> None:
+        self.pane.object, self._structure = plot, structure
 
     def _marks(self, marks: Sequence[Mark]) -> hv.Points:
         blank = Mark(math.nan, math.nan, "", "#000000", "#000000")
@@ -204,6 +208,7 @@ def named(name: str, **glyph: Any) -> Callable[[Any, Any], None]:
     """A hook that names an element's data source, and sets what HoloViews has no option for."""
 
     def hook(plot: Any, _element: Any) -> None:
+        give_way()
         plot.handles["source"].name = name
         plot.handles["glyph"].update(**glyph)
 

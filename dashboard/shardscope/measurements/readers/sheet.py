@@ -82,7 +82,7 @@ class _Sheet:
             scale = scale_of(self._grid.header[self._places[name]])
             self._read(name, partial(_number, name, found, marks, scale))
         for name, found in figures.items():
-            if any(figure.bound or figure.says_more for figure in found.values()):
+            if any(figure.bound or figure.says_more for figure in paced(found.values())):
                 self._keep_bounds(name, found)
 
     def _keep_bounds(self, name: str, figures: dict[str, cells.Figure]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from shardscope.core.numbers import listed
-from shardscope.core.pacing import paced
+from shardscope.core.pacing import give_way, paced
 from shardscope.measurements import names
 from shardscope.measurements.caching import per_frame
 from shardscope.measurements.conditions import NO_WORKLOAD
@@ -203,7 +203,9 @@ class _Index:
 
     def __init__(self, matched: pd.DataFrame) -> None:
         ordered = _in_order(matched[matched["match"] != OTHER])
+        give_way()
         ordered = ordered.assign(repeat=_repeats(ordered))
+        give_way()
         self._first = ordered.drop_duplicates("repeat").groupby("layout_label", sort=False).head(MAX_RESULTS)
         self._runs = ordered[ordered["repeat"].isin(self._first["repeat"])]
         self.rows: dict[Layout | None, list[int]] = {}

@@ -1,10 +1,12 @@
 """The candidates' memory bars and matrix views. Their figures are made once, and show new scenes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import panel as pn
 
-from shardscope.app.ui.kit import card, column
+from shardscope.app.ui.background import Background
+from shardscope.app.ui.kit import card, column, one_update
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.html import Html
 from shardscope.figures.canvas import Canvas
@@ -24,15 +26,27 @@ class _Slot:
     def __init__(self, name: str, title: HtmlPane, *, tools: bool, **card_style: str) -> None:
         self._name, self._tools, self.title = name, tools, title
         self._canvas: Canvas | None = None
+        self._drawing = Background()
         self.layout = card(title, visible=False, **card_style)
 
-    def show(self, scene: Scene) -> None:
-        if self._canvas:
-            self._canvas.show(scene)
-            return
-        self._canvas = Canvas(self._name, scene, tools=self._tools)
-        self._canvas.plot.update(sizing_mode="stretch_width", width=None)
-        self.layout.append(pn.pane.Bokeh(self._canvas.plot, margin=0, sizing_mode="stretch_width"))
+    def draw(self, scene: Callable[[], Scene]) -> None:
+        self._drawing.run(partial(self._prepare, scene), self._show, partial(self._set_opacity, "0.3"))
+
+    def _prepare(self, scene: Callable[[], Scene]) -> Scene | Canvas:
+        return scene() if self._canvas else Canvas(self._name, scene(), tools=self._tools)
+
+    def _show(self, picture: Scene | Canvas) -> None:
+        with one_update():
+            if isinstance(picture, Canvas):
+                self._canvas = picture
+                picture.plot.update(sizing_mode="stretch_width", width=None)
+                self.layout.append(pn.pane.Bokeh(picture.plot, margin=0, sizing_mode="stretch_width"))
+            elif self._canvas:
+                self._canvas.show(picture)
+            self._set_opacity("1")
+
+    def _set_opacity(self, opacity: str) -> None:
+        self.layout.styles = {**self.layout.styles, "opacity": opacity}
 
 
 class Pictures:
@@ -58,7 +72,7 @@ class Pictures:
             (label, p, p.memory.fullest if p.memory else None)
             for label, p in zip(bar_labels(plans), plans, strict=True)
         ]
-        self._memory.show(memory_scene(bars, width=FULL_WIDTH, dark=dark))
+        self._memory.draw(partial(memory_scene, bars, width=FULL_WIDTH, dark=dark))
         self.memory.visible = True
         for letter, title, candidate, slot in zip(
             LETTERS, titles(plans), candidates, self._matrices, strict=False
@@ -70,8 +84,10 @@ class Pictures:
             if self._drawn.get(letter) != inputs:
                 self._drawn[letter] = inputs
                 slot.layout.styles = {**slot.layout.styles, "grid-column": f"span {2 if alone else 1}"}
-                slot.show(
-                    matrix_scene(candidate.plan, candidate.weight, width=width, height=HEIGHT, dark=dark)
+                slot.draw(
+                    partial(
+                        matrix_scene, candidate.plan, candidate.weight, width=width, height=HEIGHT, dark=dark
+                    )
                 )
         for index, slot in enumerate(self._matrices):
             slot.layout.visible = index < len(candidates)

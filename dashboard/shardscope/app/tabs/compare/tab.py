@@ -15,7 +15,18 @@ from shardscope.app.tabs.compare.board import Board
 from shardscope.app.tabs.compare.files import ReviewFiles
 from shardscope.app.tabs.compare.pictures import Pictures
 from shardscope.app.ui.background import Background
-from shardscope.app.ui.kit import button, card, column, hint, message, paint, row, status_label, templates
+from shardscope.app.ui.kit import (
+    button,
+    card,
+    column,
+    hint,
+    message,
+    paint,
+    paragraph,
+    row,
+    status_label,
+    templates,
+)
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.html import Html, stylesheet
 from shardscope.planning.plan import Plan
@@ -126,6 +137,7 @@ class Compare(Viewer):
         """The table on screen is out of date, and so are its buttons."""
         self._compared = ()
         self._table.styles = _STALE
+        self._legend.html = paragraph("Comparing…", role="status")
         self._pinning.html = _pinning(self.board, 0)
 
     def _draw_words(self) -> None:

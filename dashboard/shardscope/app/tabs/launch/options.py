@@ -42,6 +42,9 @@ class _Table(Viewer):
         if action in self._plans:
             self._state.open(self._plans[action], weight=self._state.weight)
 
+    def stop(self) -> None:
+        self._search.stop()
+
     def _wait(self, title: str) -> None:
         self._plans = {}
         self._pane.html = heading(title) + paragraph("Searching…", role="status")

@@ -28,7 +28,7 @@ class LaunchTab(Viewer):
             LayoutTable(state),
             WhatIf(state),
         )
-        self._parts = (memory, fixes, layouts, what_if)
+        self._parts, self._tables = (memory, fixes, layouts, what_if), (fixes, layouts)
         self._column = column(
             row(_card(Failure(state)), _card(memory), gap=8),
             *map(_card, (fixes, layouts, what_if)),
@@ -43,6 +43,9 @@ class LaunchTab(Viewer):
             with hold():
                 for part in self._parts:
                     part.draw()
+        else:
+            for table in self._tables:
+                table.stop()
 
     def __panel__(self) -> pn.Column:
         return self._column

@@ -1,19 +1,17 @@
 """Measured expert-layer time against shard width, small enough to stand beside the matrix view."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import panel as pn
 import param
-from panel.io import hold
 from panel.viewable import Viewer
 
 from shardscope.app.selection import Selection
 from shardscope.app.ui.background import Background
-from shardscope.app.ui.kit import column, heading, paint
+from shardscope.app.ui.chart import PageChart
+from shardscope.app.ui.kit import column, heading, one_update, paint
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.figures.charts.layer_time import Split, draw_layer_times, layer_notes
-from shardscope.figures.charts.parts import Chart
 from shardscope.measurements.timings.layer_times import LayerTimes, choices, layer_times
 from shardscope.planning.plan import Plan
 from shardscope.planning.traffic import traffic
@@ -32,9 +30,9 @@ class LayerTime(Viewer):
         self._selection = selection
         self._drawn: _Picture | None = None
         self._search = Background()
-        self._chart, self._notes = Chart("layer_time", None), HtmlPane()
+        self._chart, self._notes = PageChart("layer_time", None), HtmlPane()
         title = HtmlPane(html=heading("Expert layer, µs", kind="published"))
-        self._layout = column(title, self._chart.pane, self._notes, sizing_mode="stretch_both")
+        self._layout = column(title, self._chart.layout, self._notes, sizing_mode="stretch_both")
         self._follow()
         selection.param.watch(self._follow, ["plan", "tokens", "dark"])
 
@@ -61,8 +59,7 @@ class LayerTime(Viewer):
         self._search.run(lambda: (times, _fixes(plan, times), dark) if times else None, self._draw)
 
     def _draw(self, wanted: _Picture | None) -> None:
-        # Until the page is ready, `hold` drops what it holds.
-        with hold() if pn.state.loaded else nullcontext():
+        with one_update():
             if wanted and wanted != self._drawn:
                 times, fixes, dark = self._drawn = wanted
                 paint(self._layout, dark)

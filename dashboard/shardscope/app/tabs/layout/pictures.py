@@ -1,17 +1,16 @@
 """The matrix view and the layout map as live components, drawn for the room that they are given."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import panel as pn
 from bokeh.events import DoubleTap, PressUp, Tap
-from panel.io import hold, push_notebook
+from panel.io import push_notebook
 from panel.viewable import Viewable, Viewer
 
 from shardscope.app.selection import Selection
 from shardscope.app.state import State
 from shardscope.app.ui.background import Background
-from shardscope.app.ui.kit import button, column
+from shardscope.app.ui.kit import button, column, one_update
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.figures.canvas import Canvas
 from shardscope.figures.layout_map import view as layout_map
@@ -53,8 +52,7 @@ class _Picture(Viewer):
         self._show(self._scene())
 
     def _show(self, scene: Scene) -> None:
-        # Until the page is ready, `hold` drops what it holds, and the first sizes arrive before that.
-        with hold() if pn.state.loaded else nullcontext():
+        with one_update():
             self._canvas.show(scene, self._zoom)
         push_notebook(self._pane)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import pandas as pd
 import panel as pn
@@ -12,12 +11,13 @@ from shardscope.app.selection import Selection
 from shardscope.app.tabs.throughput import pane
 from shardscope.app.tabs.throughput.runs_table import PAGE_ROWS, RunsTable
 from shardscope.app.ui.background import Background, in_thread
-from shardscope.app.ui.kit import card, heading, hint, message, row, select
+from shardscope.app.ui.form import Fields, Form, whole
+from shardscope.app.ui.kit import card, column, heading, hint, message, row, select
 from shardscope.app.ui.transfer import Download, Files, Upload
 from shardscope.app.ui.undo import Undo
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.findings import Status
-from shardscope.core.html import html
+from shardscope.core.html import Html, html
 from shardscope.core.numbers import listed
 from shardscope.measurements.export import TEMPLATE, to_csv
 from shardscope.measurements.readers.filling import confirmed, edited
@@ -27,9 +27,14 @@ from shardscope.measurements.serving.commands import benchmark_command
 from shardscope.measurements.serving.matching import matched_runs
 
 MAX_UPLOAD_BYTES = 4 * MAX_FILE_BYTES
-MAX_PASTE_CHARACTERS = 2_000_000
 
 _DROP = "Drop or choose result files"
+_PASTE = Html(
+    '<label class="field"><span>Or paste results</span><textarea name="text" data-lines placeholder=" " '
+    'spellcheck="false" style="height: 62px; overflow: auto"></textarea></label>'
+    '<button type="button" class="button" data-action="import" style="height: 36px; margin-top: 10px">'
+    "Import pasted</button>"
+)
 _FORMATS = "Results of vLLM, SGLang and other benchmark tools, or your own table as CSV, Markdown or .xlsx."
 
 
@@ -43,7 +48,6 @@ class ImportCard:
         self._undo = Undo()
         self._own_runs: pd.DataFrame | None = selection.runs
         """As this card last left them. Once something else changes them, its steps cannot be taken back."""
-        small = {"size": "small", "margin": (10, 0, 0, 0)}
         self._files = Upload(
             _DROP,
             self.add,
@@ -53,14 +57,7 @@ class ImportCard:
             height=62,
             margin=(8, 0, 0, 0),
         )
-        self._paste = pmui.TextAreaInput(
-            label="Or paste results",
-            rows=2,
-            size="small",
-            max_length=MAX_PASTE_CHARACTERS + 1,
-            sizing_mode="stretch_width",
-            margin=(8, 0, 0, 0),
-        )
+        self._paste = Form(self._pasted, html=_PASTE, margin=(8, 0, 0, 0))
         self._decimal = select(
             "Decimal mark",
             {"Detect": "detect", "Point": ".", "Comma": ","},
@@ -68,16 +65,17 @@ class ImportCard:
             value="detect",
             margin=(12, 0, 2, 0),
         )
-        add = pmui.Button(label="Import pasted", on_click=self._pasted, variant="outlined", **small)
-        template = Download("CSV template", _template, margin=small["margin"], height=36)
-        self._export = Download("Export CSV", self._exported, margin=small["margin"], height=36)
+        template = Download("CSV template", _template, margin=(10, 0, 0, 0), height=36)
+        self._export = Download("Export CSV", self._exported, margin=(10, 0, 0, 0), height=36)
         self._together = pmui.Checkbox(label="Edit all runs of a file at once", size="small", margin=0)
         self._command, self._messages = pane(min_width=380), pane()
         self._table = RunsTable(self._act, self._edit)
         ways_in = pn.Column(
             pane(html=heading("Your own results", kind="imported") + hint(_FORMATS)),
-            row(self._files, self._paste),
-            row(self._decimal, template, self._export, pn.HSpacer(), add, wrap=True),
+            row(
+                column(self._files, row(self._decimal, template, self._export, wrap=True), min_width=350),
+                self._paste,
+            ),
             sizing_mode="stretch_width",
             min_width=460,
         )
@@ -136,13 +134,14 @@ class ImportCard:
     async def _exported(self) -> tuple[str, str]:
         return "runs.csv", await in_thread(partial(to_csv, self._runs))
 
-    async def _pasted(self, _event: Any) -> None:
-        text = self._paste.value_input or self._paste.value or ""
-        if len(text) > MAX_PASTE_CHARACTERS:
-            problem = f"The pasted text is over {MAX_PASTE_CHARACTERS:,} characters. Import it as a file."
-            self._messages.html = message(problem, "alert")
-        elif await self.add({"pasted text": text}):
-            self._paste.param.update(value="", value_input="")
+    async def _pasted(self, _action: str, fields: Fields) -> None:
+        try:
+            text = whole(fields.get("text", ""))
+        except ShardscopeError as error:
+            self._refuse(f"{error} Import it as a file.")
+            return
+        if await self.add({"pasted text": text}):
+            self._paste.clear()
 
     def _change(self, runs: pd.DataFrame | None) -> None:
         if runs is not None and runs.equals(self._runs):
@@ -156,15 +155,15 @@ class ImportCard:
         self._own_runs = runs
         self._selection.runs = runs
 
-    def _edit(self, number: int, column: str, text: str) -> None:
+    def _edit(self, number: int, name: str, text: str) -> None:
         runs = self._runs.reset_index(drop=True)
         if number >= len(runs):
             return
         same_file = runs.index[runs["source"] == runs["source"][number]].tolist()
-        numeric = RUN_FIELDS[column].type is int and text.strip().isdecimal() and len(text) < 20
+        numeric = RUN_FIELDS[name].type is int and text.strip().isdecimal() and len(text) < 20
         try:
             runs = edited(
-                runs, same_file if self._together.value else [number], column, int(text) if numeric else text
+                runs, same_file if self._together.value else [number], name, int(text) if numeric else text
             )
         except ShardscopeError as error:
             self._messages.html = message(f"Run {number + 1}: {error}", "alert")

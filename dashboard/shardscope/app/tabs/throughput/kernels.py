@@ -8,10 +8,10 @@ from panel.io import hold
 from shardscope.app.selection import Selection
 from shardscope.app.tabs.throughput import pane
 from shardscope.app.ui import kit
+from shardscope.app.ui.chart import PageChart
 from shardscope.app.ui.kit import card, column, heading, hint, row
 from shardscope.figures.charts.gemm import draw_gemm_rates, gemm_notes
 from shardscope.figures.charts.layer_time import draw_layer_times, layer_notes
-from shardscope.figures.charts.parts import Chart
 from shardscope.measurements.timings import gemm_times, layer_times
 from shardscope.measurements.timings.kernel_tables import DTYPE_LABELS, SOURCE, measured_gpu
 
@@ -30,9 +30,8 @@ class _TimingCard:
     def __init__(self, selection: Selection, name: str, *selectors: pn.widgets.Select) -> None:
         self._selection = selection
         self._title, self._notes = pane(), pane()
-        self._chart = Chart(name, HEIGHT)
-        # Panel 1.9 throws when a HoloViews pane itself is hidden.
-        self._body = column(row(*selectors), self._chart.pane)
+        self._chart = PageChart(name, HEIGHT)
+        self._body = column(row(*selectors), self._chart.layout)
         self.layout = card(self._title, self._body, self._notes)
         for selector in selectors:
             selector.param.watch(self.redraw, "value")

@@ -11,9 +11,9 @@ from shardscope.app.selection import Selection
 from shardscope.app.tabs.throughput import pane
 from shardscope.app.tabs.throughput.kernels import select
 from shardscope.app.ui.background import Background
+from shardscope.app.ui.chart import PageChart
 from shardscope.app.ui.kit import card, column, heading, hint, paragraph, row
 from shardscope.core.html import Html
-from shardscope.figures.charts.parts import Chart
 from shardscope.figures.charts.throughput import draw_serving, serving_legend
 from shardscope.measurements.serving.matching import EXACT, OTHER, matched_runs
 from shardscope.measurements.serving.series import VIEWS, Series, series_of, view_counts
@@ -41,8 +41,8 @@ class ServingCard:
         self._title, self._legend = pane(), pane(max_width=400, styles={"flex": "0 1 36%"})
         self._view = pmui.RadioButtonGroup(options=["total"], size="small", sx=_BUTTONS, margin=(10, 0, 0, 0))
         self._workload = select("Workload", [_ALL], _ALL, 180)
-        self._chart = Chart("serving", 240, tools=("box_zoom", "reset", "save"))
-        plot = column(row(self._view, self._workload, wrap=True), self._chart.pane)
+        self._chart = PageChart("serving", 240, tools=("box_zoom", "reset", "save"))
+        plot = column(row(self._view, self._workload, wrap=True), self._chart.layout)
         self._body = row(plot, self._legend)
         self.layout = card(self._title, self._body)
         self._view.param.watch(self._chosen, "value")

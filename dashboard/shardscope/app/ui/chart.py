@@ -1,0 +1,52 @@
+"""A chart that a served page can draw without stalling its other visitors."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import holoviews as hv
+import panel as pn
+from bokeh.document import Document
+
+from shardscope.app.ui.background import Background, server_loop
+from shardscope.app.ui.kit import column, one_update
+from shardscope.figures.charts.parts import Chart
+
+
+class PageChart(Chart):
+    """A new plot is built in a thread. New data must be sent from the event loop, and takes a turn of its own."""
+
+    def __init__(self, name: str, height: int | None, *, tools: Sequence[str] = ()) -> None:
+        super().__init__(name, height, tools=tools)
+        self._drawing = Background(patient=False)
+        # Panel 1.9 throws when a HoloViews pane itself is restyled or hidden.
+        self.layout = column(self.pane, sizing_mode=self.pane.sizing_mode, min_height=height)
+
+    def draw(self, *parts: Any, **options: Any) -> None:
+        draw = partial(super().draw, *parts, **options)
+        self._drawing.run(lambda: draw, _as_one_update)
+
+    def _replace(self, plot: hv.DynamicMap, structure: object) -> None:
+        if not server_loop():
+            return super()._replace(plot, structure)
+        # Whatever is drawn next overtakes this plot, and must not be sent to it.
+        self._structure = None
+        self._drawing.run(partial(_rendered, plot), partial(self._built, structure), partial(self._dim, True))
+
+    def _built(self, structure: object, plot: Any) -> None:
+        plot.document = pn.state.curdoc
+        _as_one_update(partial(super()._replace, plot, structure))
+        self._dim(False)
+
+    def _dim(self, outdated: bool) -> None:
+        self.layout.styles = {"opacity": "0.3" if outdated else "1"}
+
+
+def _rendered(plot: hv.DynamicMap) -> Any:
+    """On a document of its own, since a thread must not touch the page's."""
+    return hv.renderer("bokeh").instance(mode="server").get_plot(plot, doc=Document(), margin=0)
+
+
+def _as_one_update(draw: Callable[[], None]) -> None:
+    with one_update():
+        draw()
