@@ -109,7 +109,7 @@ class Visitor:
         return self
 
     def settle(self):
-        """Wait until the document has not changed for a moment. Prefer `expect` where there is text."""
+        """Wait until no picture is dimmed and nothing has changed for a moment. Prefer `expect` where there is text."""
         self.page.evaluate(_SETTLE)
 
     def paste(self, field, text):
@@ -135,6 +135,7 @@ class Visitor:
 
     def data(self, name):
         """The rows of the ColumnDataSource that has this `name`."""
+        self.settle()
         columns = self.page.evaluate(_COLUMNS, name)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -156,8 +157,13 @@ def _is_outside(url):
 
 
 _SETTLE = """() => new Promise(resolve => {
-    const doc = Bokeh.documents[0]
-    const done = () => { doc.remove_on_change(restart); requestAnimationFrame(() => resolve()) }
+    const doc = Bokeh.documents[0], deadline = performance.now() + 60_000
+    const dimmed = ({styles}) => (styles?.get?.("opacity") ?? styles?.opacity) === "0.3"
+    const done = () => {
+        if ([...doc.all_models].some(dimmed) && performance.now() < deadline) return restart()
+        doc.remove_on_change(restart)
+        requestAnimationFrame(() => resolve())
+    }
     let timer = setTimeout(done, 700)
     const restart = () => { clearTimeout(timer); timer = setTimeout(done, 700) }
     doc.on_change(restart)

@@ -6,6 +6,7 @@ import re
 from playwright.sync_api import expect
 
 import shardscope as ss
+from shardscope.app.keeper import _PIECE_CHARACTERS
 from tests.browser.harness import faults, serving
 from tests.browser.test_compare import click, downloaded, export, titles
 from tests.browser.test_models import upload
@@ -135,3 +136,19 @@ def test_work_too_large_to_keep_is_said_and_guarded(visitor):
     visitor.open(tab="compare")
     assert asked == ["beforeunload"]
     expect(titles(page)).to_have_text(["TP8"])
+
+
+def test_a_long_paste_is_imported_and_kept_whole(visitor):
+    page = visitor.open(tab="throughput").page
+    runs = "concurrency,output_tok_s,notes\n" + "".join(f"1,{n},{'😀é' * 200}\n" for n in range(1, 2001))
+    visitor.paste(field := page.get_by_label("Or paste results"), runs)
+    expect(field).to_have_value(re.compile("characters pasted"))
+    click(page, "Import pasted")
+    expect(field).to_have_value("")
+    visitor.open_tab("Compare")
+    kept(page, "2,000 imported runs")
+    text = page.evaluate("sessionStorage.getItem('shardscope.text')")
+    assert len(text) > _PIECE_CHARACTERS
+    assert [(run["output_tok_s"], run["notes"]) for run in json.loads(text)["runs"]] == [
+        (n, "😀é" * 200) for n in range(1, 2001)
+    ]

@@ -9,7 +9,7 @@ import panel as pn
 from bokeh.document import Document
 
 from shardscope.app.ui.background import Background, server_loop
-from shardscope.app.ui.kit import column, one_update
+from shardscope.app.ui.kit import column, mark_outdated, one_update
 from shardscope.figures.charts.parts import Chart
 
 
@@ -31,15 +31,16 @@ class PageChart(Chart):
             return super()._replace(plot, structure)
         # Whatever is drawn next overtakes this plot, and must not be sent to it.
         self._structure = None
-        self._drawing.run(partial(_rendered, plot), partial(self._built, structure), partial(self._dim, True))
+        self._drawing.run(
+            partial(_rendered, plot),
+            partial(self._built, structure),
+            partial(mark_outdated, self.layout, True),
+        )
 
     def _built(self, structure: object, plot: Any) -> None:
         plot.document = pn.state.curdoc
         _as_one_update(partial(super()._replace, plot, structure))
-        self._dim(False)
-
-    def _dim(self, outdated: bool) -> None:
-        self.layout.styles = {"opacity": "0.3" if outdated else "1"}
+        mark_outdated(self.layout, False)
 
 
 def _rendered(plot: hv.DynamicMap) -> Any:

@@ -6,7 +6,7 @@ from functools import partial
 import panel as pn
 
 from shardscope.app.ui.background import Background
-from shardscope.app.ui.kit import card, column, one_update
+from shardscope.app.ui.kit import card, column, mark_outdated, one_update
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.html import Html
 from shardscope.figures.canvas import Canvas
@@ -30,7 +30,9 @@ class _Slot:
         self.layout = card(title, visible=False, **card_style)
 
     def draw(self, scene: Callable[[], Scene]) -> None:
-        self._drawing.run(partial(self._prepare, scene), self._show, partial(self._set_opacity, "0.3"))
+        self._drawing.run(
+            partial(self._prepare, scene), self._show, partial(mark_outdated, self.layout, True)
+        )
 
     def _prepare(self, scene: Callable[[], Scene]) -> Scene | Canvas:
         return scene() if self._canvas else Canvas(self._name, scene(), tools=self._tools)
@@ -43,10 +45,7 @@ class _Slot:
                 self.layout.append(pn.pane.Bokeh(picture.plot, margin=0, sizing_mode="stretch_width"))
             elif self._canvas:
                 self._canvas.show(picture)
-            self._set_opacity("1")
-
-    def _set_opacity(self, opacity: str) -> None:
-        self.layout.styles = {**self.layout.styles, "opacity": opacity}
+            mark_outdated(self.layout, False)
 
 
 class Pictures:
