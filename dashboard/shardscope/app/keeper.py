@@ -11,7 +11,7 @@ import param
 
 from shardscope.app.state import State
 from shardscope.app.tabs.compare.board import Board, contents
-from shardscope.app.ui.background import Background, own_turn
+from shardscope.app.ui.background import Background, quiet_moment
 from shardscope.app.ui.kit import templates
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.errors import ShardscopeError
@@ -84,9 +84,9 @@ class Keeper(HtmlPane):
         async with self._sending:
             for field in ("text", "briefText"):
                 while len(text := message.get(field) or "") > _PIECE_CHARACTERS:
-                    async with own_turn():
-                        self._send_msg({"kind": "piece", "field": field, "text": text[:_PIECE_CHARACTERS]})
-                        message[field] = text[_PIECE_CHARACTERS:]
+                    self._send_msg({"kind": "piece", "field": field, "text": text[:_PIECE_CHARACTERS]})
+                    message[field] = text[_PIECE_CHARACTERS:]
+                    await quiet_moment()
             self._send_msg(message)
 
 

@@ -3,9 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import asynccontextmanager
 from contextvars import copy_context
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -20,10 +19,10 @@ PATIENCE_S = 0.05
 """Work that ends this soon is shown in the same update as its cause, so nothing flickers."""
 _SLICE_S = 0.01
 _LONGEST_PAUSE_S = 1
-_REST = 0.2
-"""After a turn, as a share of its length."""
+_REST_S = 0.02
+_MOST_RESTS = 6
+"""In a crowd the loop may never be quiet."""
 
-_next_turn = 0.0
 _out_of_patience: set[asyncio.AbstractEventLoop] = set()
 """Those that have waited in vain during the update that they are making."""
 
@@ -60,15 +59,13 @@ async def in_thread(work: Callable[[], _Result]) -> _Result:
     return await asyncio.to_thread(_Job(work))
 
 
-@asynccontextmanager
-async def own_turn() -> AsyncIterator[None]:
-    """After a long step on the event loop, other visitors are heard before the next one begins."""
-    global _next_turn
-    while (rest := _next_turn - time.monotonic()) > 0:
-        await asyncio.sleep(rest)
-    start = time.monotonic()
-    yield
-    _next_turn = time.monotonic() + (time.monotonic() - start) * _REST
+async def quiet_moment() -> None:
+    """Wait for this before a long step on the event loop, so that other visitors are heard between any two."""
+    for _ in range(_MOST_RESTS):
+        start = time.monotonic()
+        await asyncio.sleep(_REST_S)
+        if time.monotonic() - start < 4 * _REST_S:
+            return
 
 
 def server_loop() -> asyncio.AbstractEventLoop | None:
@@ -121,6 +118,6 @@ class Background:
             result = await asyncio.wrap_future(future)
         except _Abandoned:
             return
-        async with own_turn():
-            if not job.abandoned:
-                show(result)
+        await quiet_moment()
+        if not job.abandoned:
+            show(result)

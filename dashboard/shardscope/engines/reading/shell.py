@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from shardscope.core.errors import ShardscopeError
+from shardscope.core.pacing import paced
 from shardscope.engines.reading.flags import DEVICES, VARIABLE
 from shardscope.engines.reading.shell_text import (
     CUT_MARK,
@@ -64,7 +65,7 @@ class _Script:
 
     def launches(self, text: str) -> Iterator[Written]:
         position, done, commands, assignments, node = 0, 0, 0, 0, ""
-        for line in text.split("\n"):
+        for line in paced(text.split("\n")):
             start, position = position, position + len(line) + 1
             node = line if re.fullmatch(r"# Node \d+", line) else node
             if start < done or line.lstrip().startswith(("#", "echo ")) or "[options]" in line:
