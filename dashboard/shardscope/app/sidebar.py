@@ -1,6 +1,7 @@
 """The controls. They hold no state of their own: each shows the plan, and asks the state for a change."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import panel as pn
@@ -50,6 +51,11 @@ _HTML = templates(__file__, EXAMPLES=EXAMPLES)
 Choices = tuple[Mapping[str, Any], Any]
 """Values by label, and the current value."""
 
+_MORE_ROWS = (
+    (["linear_backend"], ["a2a_backend", "dispatch_dtype"], ["attention_dp", "replicas"]),
+    (["max_model_len", "requests"], ["kv_cache_dtype", "dcp"], ["memory_fraction"]),
+)
+
 
 class Sidebar(Viewer):
     def __init__(self, state: State, *, link_note: Viewer | None = None) -> None:
@@ -96,33 +102,26 @@ class Sidebar(Viewer):
 
     def _show_more(self, shown: bool) -> None:
         if shown and not self._more.objects:
-            rows = (
-                ["linear_backend"],
-                ["a2a_backend", "dispatch_dtype"],
-                ["attention_dp", "replicas"],
-                ["max_model_len", "requests"],
-                ["kv_cache_dtype", "dcp"],
-                ["memory_fraction"],
-            )
-            widgets = [self._row(None, **{name: MORE[name] for name in row}) for row in rows]
-            self._show_values()
-            self._more.objects = [
-                *widgets[:3],
-                HtmlPane(html=_HTML.more_terms()),
-                *widgets[3:],
-                HtmlPane(html=_HTML.cache_terms()),
-                gpu_input(self._state),
-            ]
+            self._add_more(0)
         self._more.visible = shown
         label = "▾ Fewer options" if shown else "▸ More options"
         self._more_button.html = button("more", label, class_="disclose", aria_expanded=str(shown).lower())
 
-    def _unfold(self) -> None:
-        """The first time builds a dozen widgets, which a page on screen gets in an update of their own."""
-        if pn.state.loaded and not self._more.objects:
-            Background(patient=False).run(lambda: True, self._show_more)
+    def _add_more(self, half: int) -> None:
+        """A dozen new widgets in one update would stall the other visitors, so a page on screen gets two."""
+        rows = [self._row(None, **{name: MORE[name] for name in row}) for row in _MORE_ROWS[half]]
+        self._show_values()
+        if half:
+            self._more.extend([*rows, HtmlPane(html=_HTML.cache_terms()), gpu_input(self._state)])
         else:
-            self._show_more(True)
+            self._more.extend([*rows, HtmlPane(html=_HTML.more_terms())])
+            self._soon(partial(self._add_more, 1))
+
+    def _soon(self, step: Callable[[], None]) -> None:
+        if pn.state.loaded:
+            Background(patient=False).defer(step)
+        else:
+            step()
 
     def _follow(self, *_: Any) -> None:
         state, model = self._state, self._state.plan.model
@@ -130,7 +129,7 @@ class Sidebar(Viewer):
             self._show_values()
             unusual = any(state.plan.chosen[name] not in (AUTO, 1, None) for name in MORE)
             if unusual and not self._more.visible:
-                self._unfold()
+                self._soon(partial(self._show_more, True))
             self._examples.html = _HTML.examples(state.example)
             self._about_layout.html = _HTML.terms(state.plan.layout, state.gpus_at_hand)
             facts = [model.main_format.label, f"{model.layer_count} layers"]

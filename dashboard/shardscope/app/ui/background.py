@@ -107,6 +107,10 @@ class Background:
         meanwhile()
         pn.state.onload(partial(self._show_later, job, future, show))
 
+    def defer(self, step: Callable[[], object]) -> None:
+        """For work that must touch the page. Unless `patient`, it gets an update of its own."""
+        self.run(lambda: None, lambda _: step())
+
     def stop(self) -> None:
         if self._latest:
             self._latest.abandoned = True

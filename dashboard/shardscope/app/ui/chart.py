@@ -1,6 +1,6 @@
 """A chart that a served page can draw without stalling its other visitors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from shardscope.figures.charts.parts import Chart
 
 
 class PageChart(Chart):
-    """A new plot is built in a thread. New data must be sent from the event loop, and takes a turn of its own."""
+    """A new plot is built in a thread. What must be done on the event loop is done in short steps."""
 
     def __init__(self, name: str, height: int | None, *, tools: Sequence[str] = ()) -> None:
         super().__init__(name, height, tools=tools)
@@ -23,8 +23,14 @@ class PageChart(Chart):
         self.layout = column(self.pane, sizing_mode=self.pane.sizing_mode, min_height=height)
 
     def draw(self, *parts: Any, **options: Any) -> None:
-        draw = partial(super().draw, *parts, **options)
-        self._drawing.run(lambda: draw, _as_one_update)
+        self._drawing.defer(partial(super().draw, *parts, **options))
+
+    def _send(self, overlay: hv.Overlay) -> None:
+        self._drawing.defer(partial(self._send_now, overlay))
+
+    def _send_now(self, overlay: hv.Overlay) -> None:
+        with one_update():
+            super()._send(overlay)
 
     def _replace(self, plot: hv.DynamicMap, structure: object) -> None:
         if not server_loop():
@@ -39,15 +45,11 @@ class PageChart(Chart):
 
     def _built(self, structure: object, plot: Any) -> None:
         plot.document = pn.state.curdoc
-        _as_one_update(partial(super()._replace, plot, structure))
-        mark_outdated(self.layout, False)
+        with one_update():
+            super()._replace(plot, structure)
+            mark_outdated(self.layout, False)
 
 
 def _rendered(plot: hv.DynamicMap) -> Any:
     """On a document of its own, since a thread must not touch the page's."""
     return hv.renderer("bokeh").instance(mode="server").get_plot(plot, doc=Document(), margin=0)
-
-
-def _as_one_update(draw: Callable[[], None]) -> None:
-    with one_update():
-        draw()

@@ -105,10 +105,13 @@ class Chart:
         # HoloViews cannot change an axis's kind on screen, and a legend throws when its source grows.
         structure = x.log, x.ticks is None, self._rows["marks"]
         if structure == self._structure:
-            self._pipe.send(overlay)
+            self._send(overlay)
         else:
             self._pipe = hv.streams.Pipe(data=overlay)
             self._replace(hv.DynamicMap(lambda data: data, streams=[self._pipe]), structure)
+
+    def _send(self, overlay: hv.Overlay) -> None:
+        self._pipe.send(overlay)
 
     def _replace(self, plot: hv.DynamicMap, structure: object) -> None:
         self.pane.object, self._structure = plot, structure
