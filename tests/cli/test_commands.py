@@ -1,8 +1,8 @@
 import json
 import os
-import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -105,7 +105,7 @@ def test_a_whole_number_may_be_written_as_a_float(run):
 
 
 def test_an_interrupt_does_not_pass_for_a_verdict(run, monkeypatch):
-    monkeypatch.setattr(cli.options, "planned", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(cli.options, "planned", Mock(side_effect=KeyboardInterrupt))
     assert run("check", *MINIMAX)[0] == 130
 
 
