@@ -15,13 +15,20 @@ from shardscope.app.state import State
 from shardscope.app.tabs.switcher import Tabs
 from shardscope.app.ui.kit import button
 from shardscope.app.ui.pane import HtmlPane
-from shardscope.app.ui.panel_fixes import EchoGuard, SelectGuard, deliver_every_update, walk_pages_quickly
+from shardscope.app.ui.panel_fixes import (
+    EchoGuard,
+    SelectGuard,
+    deliver_every_update,
+    switch_validation_per_thread,
+    walk_pages_quickly,
+)
 from shardscope.figures.theme import css_variables, palette
 
 SIDEBAR_WIDTH = 256
 HEADER_HEIGHT = 44
 
 deliver_every_update()
+switch_validation_per_thread()
 walk_pages_quickly()
 
 

@@ -1,8 +1,11 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from bokeh.core.properties import field, validate
 from bokeh.document import Document
+from bokeh.models import Segment
 from panel.io import document as panel_document
 
 import shardscope.app.page  # noqa: F401
@@ -38,3 +41,20 @@ def test_an_update_queued_just_as_the_last_one_is_written_is_still_sent(monkeypa
 
     asyncio.run(two_updates())
     assert sent == ["progress", "result"]
+
+
+def dash_as_sent():
+    return Segment(line_dash="a_column").properties_with_values()["line_dash"]
+
+
+def test_a_thread_that_turns_validation_off_does_not_spoil_anothers_chart():
+    with ThreadPoolExecutor(1) as other, validate(False):
+        assert other.submit(dash_as_sent).result() == field("a_column")
+
+
+def test_two_threads_cannot_leave_validation_off():
+    with ThreadPoolExecutor(1) as other:
+        with validate(False):
+            theirs = other.submit(validate, False).result()
+        other.submit(theirs.__exit__, None, None, None).result()
+    assert dash_as_sent() == field("a_column")

@@ -1,5 +1,6 @@
 """A chart that a served page can draw without stalling its other visitors."""
 
+import threading
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +12,9 @@ from bokeh.document import Document
 from shardscope.app.ui.background import Background, server_loop
 from shardscope.app.ui.kit import column, mark_outdated, one_update
 from shardscope.figures.charts.parts import Chart
+
+_RENDERING = threading.Lock()
+"""HoloViews changes flags on its classes as it renders. The event loop never takes this lock."""
 
 
 class PageChart(Chart):
@@ -52,4 +56,5 @@ class PageChart(Chart):
 
 def _rendered(plot: hv.DynamicMap) -> Any:
     """On a document of its own, since a thread must not touch the page's."""
-    return hv.renderer("bokeh").instance(mode="server").get_plot(plot, doc=Document(), margin=0)
+    with _RENDERING:
+        return hv.renderer("bokeh").instance(mode="server").get_plot(plot, doc=Document(), margin=0)

@@ -1,8 +1,10 @@
-"""Works around faults in Panel 1.9 and Bokeh: races that leave a page stale, and a slow walk over its models."""
+"""Works around faults in Panel 1.9 and Bokeh: races that leave a page stale or wrong, and a slow walk over it."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
+from bokeh.core.property import bases, validation
 from bokeh.document import Document
 from bokeh.model import Model
 from bokeh.model import util as bokeh_models
@@ -24,6 +26,27 @@ def deliver_every_update() -> None:
         await send(doc)
 
     panel_document._dispatch_msgs = send_queued
+
+
+def switch_validation_per_thread() -> None:
+    """Bokeh has one switch for the process, which HoloViews turns off and on again as it draws.
+
+    While it is off, any other thread takes a column's name for a colour. Two threads can leave it off for good.
+    """
+    switch = threading.local()
+
+    def is_on() -> bool:
+        return getattr(switch, "on", True)
+
+    def turn(self: Any, value: bool) -> None:
+        self.old, switch.on = is_on(), value
+
+    def restore(self: Any, *_: object) -> None:
+        switch.on = self.old
+
+    bases.validation_on = is_on
+    validation.validate.__init__ = turn  # type: ignore[method-assign]
+    validation.validate.__exit__ = restore  # type: ignore[method-assign]
 
 
 def walk_pages_quickly() -> None:
