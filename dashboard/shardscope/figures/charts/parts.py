@@ -117,8 +117,8 @@ class Chart:
         self.pane.object, self._structure = plot, structure
 
     def _marks(self, marks: Sequence[Mark]) -> hv.Points:
-        blank = Mark(math.nan, math.nan, marks[0].series if marks else "", "#000000", "#000000")
-        rows = self._filled("marks", marks, blank, blank._replace(fill="#ffffff", marker="square", size=1))
+        blank = Mark(math.nan, math.nan, "", "#000000", "#000000")
+        rows = self._filled("marks", marks, blank._replace(series=marks[0].series) if marks else blank)
         return hv.Points(rows, ["x", "y"], list(Mark._fields[2:])).opts(
             backend="bokeh",
             line_color="series",
@@ -135,10 +135,7 @@ class Chart:
         )
 
     def _words(self, words: Sequence[Word]) -> hv.Labels:
-        blank = Word(math.nan, math.nan, "", "#000000")
-        rows = self._filled(
-            "words", words, blank, blank._replace(colour="#ffffff", align="left", baseline="top")
-        )
+        rows = self._filled("words", words, Word(math.nan, math.nan, "", "#000000"))
         return hv.Labels(rows, ["x", "y"], list(Word._fields[2:])).opts(
             backend="bokeh",
             text_color="colour",
@@ -154,22 +151,15 @@ class Chart:
             for line in lines
             for start, end in pairwise(zip(line.x, line.y, strict=True))
         ]
-        nowhere = [math.nan] * 4
-        rows = self._filled(
-            "lines", segments, (*nowhere, "#000000", 1, "solid"), (*nowhere, "#ffffff", 2, "dashed")
-        )
+        rows = self._filled("lines", segments, (*[math.nan] * 4, "#000000", 1, "solid"))
         return hv.Segments(rows, vdims=list(Line._fields[2:])).opts(
             backend="bokeh", line_color="colour", line_width="width", line_dash="dash", show_legend=False
         )
 
-    def _filled(self, layer: str, rows: Sequence[Any], blank: Any, unlike: Any) -> list[Any]:
-        """BokehJS can throw when a source shrinks, so rows that draw nothing keep it at its longest.
-
-        `unlike` is one that differs in every style. HoloViews leaves out a column whose values are all alike, and
-        BokehJS throws if it is told to use that column again before it has arrived.
-        """
-        self._rows[layer] = max(self._rows[layer], round_up(len(rows) + 2, _SPARE_ROWS[layer]))
-        return [*rows, unlike, *[blank] * (self._rows[layer] - len(rows) - 1)]
+    def _filled(self, layer: str, rows: Sequence[Any], blank: Any) -> list[Any]:
+        """BokehJS can throw when a source shrinks, so rows that draw nothing keep it at its longest."""
+        self._rows[layer] = max(self._rows[layer], round_up(len(rows) + 1, _SPARE_ROWS[layer]))
+        return [*rows, *[blank] * (self._rows[layer] - len(rows))]
 
 
 def _axis(side: str, axis: Axis) -> dict[str, Any]:
