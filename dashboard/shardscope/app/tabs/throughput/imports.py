@@ -12,7 +12,7 @@ from shardscope.app.tabs.throughput import pane
 from shardscope.app.tabs.throughput.runs_table import PAGE_ROWS, RunsTable
 from shardscope.app.ui.background import Background, in_thread
 from shardscope.app.ui.form import Fields, Form, whole
-from shardscope.app.ui.kit import card, column, heading, hint, message, row, select
+from shardscope.app.ui.kit import card, heading, hint, message, row, select
 from shardscope.app.ui.transfer import Download, Files, Upload
 from shardscope.app.ui.undo import Undo
 from shardscope.core.errors import ShardscopeError
@@ -73,11 +73,11 @@ class ImportCard:
         ways_in = pn.Column(
             pane(html=heading("Your own results", kind="imported") + hint(_FORMATS)),
             row(
-                column(self._files, row(self._decimal, template, self._export, wrap=True), min_width=350),
+                pn.Column(self._files, row(self._decimal, template, self._export), width=350, margin=0),
                 self._paste,
             ),
             sizing_mode="stretch_width",
-            min_width=460,
+            min_width=520,
         )
         self.layout = card(
             row(ways_in, self._command, wrap=True), self._messages, self._together, self._table
