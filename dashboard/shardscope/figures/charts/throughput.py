@@ -32,7 +32,7 @@ def draw_serving(chart: Chart, series: Sequence[Series], view_name: str, dark: b
     marks, words = [], []
     for index, (one, label) in enumerate(zip(series, _labels(series), strict=True)):
         lap, place = divmod(index, len(colours.series))
-        colour, marker = colours.series[place], _MARKERS[lap % len(_MARKERS)]
+        colour, marker = colours.series[place], _MARKERS[(place + lap) % len(_MARKERS)]
         fill = colour if one.match == EXACT else colours.surface
         # The legend shows a series' first mark, which should not be a cross.
         for point in sorted(one.points, key=lambda point: bool(point.result.failed)):
@@ -133,7 +133,7 @@ def _across(
     margin = 2 ** max(0.3, (high - low) * 0.05)
     edge, strip = 2**high * margin, 2 ** max(1, (high - low) * 0.28) if unlimited else 1
     if unlimited:
-        ticks[edge * strip**0.5] = "no limit stated"
+        ticks[edge * strip**0.5] = "no limit\nstated"
     axis = Axis("Concurrent requests", (2**low / margin, edge * strip), log=True, ticks=ticks)
     return (
         axis,
