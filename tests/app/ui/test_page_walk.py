@@ -1,3 +1,4 @@
+import pytest
 from bokeh.document import Document
 from bokeh.model.util import collect_models
 from bokeh.models import FixedTicker, Label, Plot
@@ -6,6 +7,7 @@ from shardscope.app.page import without_template
 from shardscope.app.state import TABS, State
 
 
+@pytest.mark.slow
 def test_the_quick_walk_finds_the_models_that_a_full_one_does():
     state, document = State(), Document()
     document.add_root(root := without_template(state).get_root(document))
