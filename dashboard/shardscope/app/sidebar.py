@@ -51,11 +51,6 @@ _HTML = templates(__file__, EXAMPLES=EXAMPLES)
 Choices = tuple[Mapping[str, Any], Any]
 """Values by label, and the current value."""
 
-_MORE_ROWS = (
-    (["linear_backend"], ["a2a_backend", "dispatch_dtype"], ["attention_dp", "replicas"]),
-    (["max_model_len", "requests"], ["kv_cache_dtype", "dcp"], ["memory_fraction"]),
-)
-
 
 class Sidebar(Viewer):
     def __init__(self, state: State, *, link_note: Viewer | None = None) -> None:
@@ -102,20 +97,27 @@ class Sidebar(Viewer):
 
     def _show_more(self, shown: bool) -> None:
         if shown and not self._more.objects:
-            self._add_more(0)
+            self._add_launch_options()
         self._more.visible = shown
         label = "▾ Fewer options" if shown else "▸ More options"
         self._more_button.html = button("more", label, class_="disclose", aria_expanded=str(shown).lower())
 
-    def _add_more(self, half: int) -> None:
-        """A dozen new widgets in one update would stall the other visitors, so a page on screen gets two."""
-        rows = [self._row(None, **{name: MORE[name] for name in row}) for row in _MORE_ROWS[half]]
+    def _add_launch_options(self) -> None:
+        """A dozen new widgets in one update would stall the other visitors, so the cache's come in the next."""
+        rows = self._more_rows(
+            ["linear_backend"], ["a2a_backend", "dispatch_dtype"], ["attention_dp", "replicas"]
+        )
+        self._more.extend([*rows, HtmlPane(html=_HTML.more_terms())])
+        self._soon(self._add_cache_options)
+
+    def _add_cache_options(self) -> None:
+        rows = self._more_rows(["max_model_len", "requests"], ["kv_cache_dtype", "dcp"], ["memory_fraction"])
+        self._more.extend([*rows, HtmlPane(html=_HTML.cache_terms()), gpu_input(self._state)])
+
+    def _more_rows(self, *names_by_row: list[str]) -> list[pn.Row]:
+        rows = [self._row(None, **{name: MORE[name] for name in names}) for names in names_by_row]
         self._show_values()
-        if half:
-            self._more.extend([*rows, HtmlPane(html=_HTML.cache_terms()), gpu_input(self._state)])
-        else:
-            self._more.extend([*rows, HtmlPane(html=_HTML.more_terms())])
-            self._soon(partial(self._add_more, 1))
+        return rows
 
     def _soon(self, step: Callable[[], None]) -> None:
         if pn.state.loaded:
