@@ -62,27 +62,38 @@ def lengthened(tensor: TensorHeader, axis: int, parts: int, length: int, fill: i
     if own * entry_bits % 8 or length * entry_bits % 8:
         raise ShardscopeError(f"{tensor.name} cannot be padded: it would end in the middle of a byte.")
     run, gap = own * entry_bits // 8, (length - own) * entry_bits // 8
-    runs = math.prod(before) * parts
-
-    def write_long_runs(reader: Reader, out: BinaryIO) -> None:
-        for start in range(0, tensor.nbytes, run):
-            reader.copy(tensor, start, run, out)
-            for done in range(0, gap, CHUNK_BYTES):
-                out.write(bytes([fill or 0]) * min(CHUNK_BYTES, gap - done))
-
-    def write_short_runs(reader: Reader, out: BinaryIO) -> None:
-        at_once = min(runs, max(1, CHUNK_BYTES // run))
-        padded = np.full((at_once, run + gap), fill or 0, np.uint8)
-        for first in range(0, runs, at_once):
-            count = min(at_once, runs - first)
-            stored = np.frombuffer(reader.read(tensor, first * run, count * run), np.uint8).reshape(
-                count, run
-            )
-            padded[:count, :run] = stored
-            if fill is None:
-                padded[:count, run:] = np.tile(stored[:, -(entry_bits // 8) :], length - own)
-            out.write(padded[:count].data)
-
-    long = fill is not None and (runs == parts or run > CHUNK_BYTES)
+    count = math.prod(before) * parts
+    runs = _Runs(tensor, count, run, gap, entry_bits // 8, fill)
+    long = fill is not None and (count == parts or run > CHUNK_BYTES)
     output = reshaped(tensor, (*before, parts * length, *after))
-    return Piece(tensor, (output,), write_long_runs if long else write_short_runs)
+    return Piece(tensor, (output,), runs.write_singly if long else runs.write_in_batches)
+
+
+@dataclass(frozen=True, slots=True)
+class _Runs:
+    """A tensor as `count` runs of bytes, each to be followed by a gap. One is held for every padded tensor."""
+
+    tensor: TensorHeader
+    count: int
+    run: int
+    gap: int
+    entry_bytes: int
+    fill: int | None
+
+    def write_singly(self, reader: Reader, out: BinaryIO) -> None:
+        for start in range(0, self.tensor.nbytes, self.run):
+            reader.copy(self.tensor, start, self.run, out)
+            for done in range(0, self.gap, CHUNK_BYTES):
+                out.write(bytes([self.fill or 0]) * min(CHUNK_BYTES, self.gap - done))
+
+    def write_in_batches(self, reader: Reader, out: BinaryIO) -> None:
+        run, entry = self.run, self.entry_bytes
+        at_once = min(self.count, max(1, CHUNK_BYTES // run))
+        padded = np.full((at_once, run + self.gap), self.fill or 0, np.uint8)
+        for first in range(0, self.count, at_once):
+            count = min(at_once, self.count - first)
+            stored = np.frombuffer(reader.read(self.tensor, first * run, count * run), np.uint8)
+            padded[:count, :run] = stored.reshape(count, run)
+            if self.fill is None:
+                padded[:count, run:] = np.tile(padded[:count, run - entry : run], self.gap // entry)
+            out.write(padded[:count].data)
