@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardscope.cli import printing
 from shardscope.cli.parsing import flag, integer, option, together
+from shardscope.core.gpu import shipped_gpus
 
 if TYPE_CHECKING:
     from shardscope.planning.plan import Plan
@@ -13,7 +14,7 @@ Flags = Mapping[str, Any]
 
 WHAT_IF, _BACKENDS, _MEMORY = "What if", "Back ends", "Memory"
 MODEL = "MODEL is a preset, a folder, a config.json or a Hub id."
-GPUS = "h100, h100-pcie, h200, rtx-pro-6000, rtx-pro-6000-workstation or a profile file."
+GPUS = f"{', '.join(shipped_gpus())} or a profile file."
 _OF_THE_MODEL = ("quantize", "block", "at_load", "edit", "like", "tensors")
 
 gpu = option("--gpu", required=True, help=GPUS)
