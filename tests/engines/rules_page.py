@@ -42,7 +42,7 @@ def _capabilities(sms):
 
 
 def _clauses(clauses):
-    return "<br>".join(clause.__doc__ for clause in clauses)
+    return "<br>".join(clause.text for clause in clauses)
 
 
 def _architectures():
@@ -63,7 +63,7 @@ def _kernels(table):
     text = f"\n#### {table.title[0].upper()}{table.title[1:]}\n\n- Read from: `{table.source}`\n"
     limited = [f"`{name}` {_range(releases)}" for name, releases in table.unmodelled_in.items()]
     facts = {
-        "Applies when": "; ".join(clause.__doc__ for clause in table.when),
+        "Applies when": "; ".join(clause.text for clause in table.when),
         "Every kernel": _clauses(table.prepares),
         "Forcing is ignored for": ", ".join(map(_code, table.ignored)) if table.forcible else "all back ends",
         "Forcing is refused, unless a row has the GPU, for": ", ".join(map(_code, table.unfit)),
@@ -135,7 +135,7 @@ def _defects():
             "<br>".join(map(str, rule.releases)),
             _capabilities(rule.sms),
             "<br>".join(
-                [", ".join(defect.kinds), ", ".join(defect.kernels), *(each.__doc__ for each in defect.when)]
+                [", ".join(defect.kinds), ", ".join(defect.kernels), *(each.text for each in defect.when)]
             ),
             rule.status,
             re.sub(r"\{(\w+)\}", r"*\1*", rule.message),

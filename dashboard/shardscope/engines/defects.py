@@ -9,7 +9,7 @@ from functools import partial
 from shardscope.core.findings import Status
 from shardscope.engines.backends import AUTO
 from shardscope.engines.capabilities import SM90, SM100, SM120
-from shardscope.engines.kernels import QUANTIZED_INPUT, Clause, clause
+from shardscope.engines.kernels import QUANTIZED_INPUT, Clause
 from shardscope.engines.layer_state import LayerState
 from shardscope.engines.releases import sglang, vllm
 from shardscope.engines.rule import Rule, Stage
@@ -32,20 +32,20 @@ class Defect:
 
 def _of(*prefixes: str) -> Clause:
     text = "the architecture " + " or ".join(f"`{prefix}…`" for prefix in prefixes)
-    return clause(text, lambda layer: layer.launch.model.architecture.startswith(prefixes))
+    return Clause(text, lambda layer: layer.launch.model.architecture.startswith(prefixes))
 
 
-_EXPERTS = clause("routed experts", lambda layer: layer.weight.experts > 0)
-_PADDED_K = clause(
+_EXPERTS = Clause("routed experts", lambda layer: layer.weight.experts > 0)
+_PADDED_K = Clause(
     "a linear layer whose K is padded", lambda layer: not _EXPERTS(layer) and layer.k != layer.even.shape[1]
 )
-_COMPILED = clause("no `enforce_eager`", lambda layer: not layer.launch.cache.enforce_eager)
-_NOT_SHARED = clause(
+_COMPILED = Clause("no `enforce_eager`", lambda layer: not layer.launch.cache.enforce_eager)
+_NOT_SHARED = Clause(
     "no shared expert, which runs uncompiled inside the experts' op",
     lambda layer: layer.weight.role is not Role.SHARED,
 )
-_EP = clause("EP", lambda layer: layer.launch.layout.ep > 1)
-_FORCED = clause("a forced back end", lambda layer: layer.launch.backends.moe != AUTO)
+_EP = Clause("EP", lambda layer: layer.launch.layout.ep > 1)
+_FORCED = Clause("a forced back end", lambda layer: layer.launch.backends.moe != AUTO)
 
 WITHOUT_SM120_DEEP_GEMM = vllm("0.24", "0.25") + vllm("0.27", "0.28")
 """These wheels select DeepGEMM on 12.x, and bundle a build of it that has no such kernels."""
@@ -74,7 +74,7 @@ DEFECTS = (
         DEEP_GEMM_WARM_UP_LACKS_SM120,
         ("fp8_block",),
         ("CUTLASS",),
-        (_of("Qwen3_5"), clause("DeepGEMM not switched off", lambda layer: layer.may_use("deep_gemm"))),
+        (_of("Qwen3_5"), Clause("DeepGEMM not switched off", lambda layer: layer.may_use("deep_gemm"))),
     ),
     Defect(
         _corrupts(

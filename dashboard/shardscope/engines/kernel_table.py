@@ -98,5 +98,5 @@ def select_kernel(
         _run(table.prepares + kernel.prepares, layer)
 
 
-def _run(steps: Iterable[Clause], layer: LayerState | Experts) -> bool:
+def _run(steps: Iterable[Callable[[Any], object]], layer: LayerState | Experts) -> bool:
     return any(step(layer) for step in steps)

@@ -1,6 +1,8 @@
 """What the kernel tables of both engines are made of: conditions on a layer, and steps that prepare it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from math import lcm
 from typing import Any
 
@@ -9,9 +11,6 @@ from shardscope.engines import rules
 from shardscope.engines.architectures import Quirk
 from shardscope.engines.layer_state import Experts, LayerState
 from shardscope.engines.rule import Rule
-
-Clause = Callable[[Any], object]
-"""A clause takes a LayerState or Experts. Its docstring is its cell in docs/reference.md."""
 
 KERNEL_NAMES = {
     "awq": "AWQ",
@@ -34,47 +33,58 @@ MARLIN_GROUPS = (1, 32, 64, 128)
 SMALLEST_GROUP = 32
 
 
-def clause(text: str, function: Clause) -> Clause:
-    function.__doc__ = text
-    return function
+@dataclass(frozen=True, slots=True)
+class Clause:
+    """A clause is a condition on a layer, or a step that prepares it. `text` is its cell in docs/reference.md."""
+
+    text: str
+    function: Callable[[Any], object]
+
+    def __call__(self, layer: LayerState | Experts) -> bool:
+        return bool(self.function(layer))
+
+
+def described(text: str) -> Callable[[Callable[[Any], object]], Clause]:
+    """Return a decorator that makes a clause of a function."""
+    return partial(Clause, text)
 
 
 def multiples(*, n: int = 1, k: int = 1) -> Clause:
     text = " and ".join(f"{axis} a multiple of {by}" for axis, by in (("N", n), ("K", k)) if by > 1)
-    return clause(text, lambda layer: layer.n % n == 0 and layer.k % k == 0)
+    return Clause(text, lambda layer: layer.n % n == 0 and layer.k % k == 0)
 
 
 def stored_by(*methods: str) -> Clause:
     names = listed((f"`{method}`" for method in methods), "or")
-    return clause(f"stored by {names}", lambda layer: layer.format.method in methods)
+    return Clause(f"stored by {names}", lambda layer: layer.format.method in methods)
 
 
 def has(quirk: Quirk) -> Clause:
-    return clause(f"the quirk {quirk.name}", lambda layer: quirk in layer.launch.quirks)
+    return Clause(f"the quirk {quirk.name}", lambda layer: quirk in layer.launch.quirks)
 
 
 def on_gpus(sms: tuple[int, ...]) -> Clause:
     names = listed((f"{sm / 10:.1f}" for sm in sms), "or")
-    return clause(f"compute capability {names}", lambda layer: layer.launch.gpu.sm in sms)
+    return Clause(f"compute capability {names}", lambda layer: layer.launch.gpu.sm in sms)
 
 
 def fails(rule: Rule, text: str) -> Clause:
     """Return a step that reports `rule` wherever that holds, whatever the shape."""
-    return clause(text, lambda layer: layer.report(rule))
+    return Clause(text, lambda layer: layer.report(rule))
 
 
 def unless(condition: Clause) -> Clause:
-    return clause(f"not ({condition.__doc__})", lambda layer: not condition(layer))
+    return Clause(f"not ({condition.text})", lambda layer: not condition(layer))
 
 
 def pad(rule: Rule, *, n: int = 1, k: int = 1) -> Clause:
     text = " and ".join(f"{axis} to {by}" for axis, by in (("N", n), ("K", k)) if by > 1)
-    return clause(f"pads {text}", lambda layer: layer.pad(rule, rows=n, columns=k))
+    return Clause(f"pads {text}", lambda layer: layer.pad(rule, rows=n, columns=k))
 
 
 def pad_experts(rule: Rule, *, width: int, hidden: int = 1) -> Clause:
     text = f"pads the width to {width}" + (f" and the hidden size to {hidden}" if hidden > 1 else "")
-    return clause(text, lambda experts: experts.pad(rule, width, hidden))
+    return Clause(text, lambda experts: experts.pad(rule, width, hidden))
 
 
 def on_both(step: Clause) -> Clause:
@@ -84,13 +94,13 @@ def on_both(step: Clause) -> Clause:
         for layer in experts.layers:
             step(layer)
 
-    return clause(step.__doc__ or "", both)
+    return Clause(step.text, both)
 
 
-QUANTIZED_INPUT = clause("quantized activations", lambda layer: not layer.format.weight_only)
-GROUPS_OF_128 = clause("blocks 128 wide", lambda layer: layer.format.group == 128)
-WHOLE_GROUPS = clause("whole groups", lambda layer: layer.k % layer.format.group == 0)
-GATED = clause("gated experts", lambda experts: experts.gated)
+QUANTIZED_INPUT = Clause("quantized activations", lambda layer: not layer.format.weight_only)
+GROUPS_OF_128 = Clause("blocks 128 wide", lambda layer: layer.format.group == 128)
+WHOLE_GROUPS = Clause("whole groups", lambda layer: layer.k % layer.format.group == 0)
+GATED = Clause("gated experts", lambda experts: experts.gated)
 PAD_FOR_HUMMING = pad(rules.HUMMING_PADDING, n=256, k=128)
 PAD_EXPERTS_FOR_HUMMING = on_both(PAD_FOR_HUMMING)
 
@@ -117,8 +127,8 @@ def check_nvfp4_groups(layer: LayerState) -> bool:
     return False
 
 
+@described("needs whole groups, and N a multiple of 8")
 def check_awq(layer: LayerState) -> None:
-    """needs whole groups, and N a multiple of 8"""
     if not layer.check(rules.AWQ_CUT_ALONG_K, layer.k, layer.format.group, axis="columns"):
         layer.check(rules.AWQ_PACKING, layer.n, 8, axis="rows")
 
@@ -130,8 +140,8 @@ def check_expert_blocks(experts: Experts) -> bool:
     return cut_n or cut_k
 
 
+@described("pads to whichever tile wastes less, 64×128 or 128×64")
 def pad_for_marlin(layer: LayerState) -> None:
-    """pads to whichever tile wastes less, 64×128 or 128×64"""
     group = layer.format.group
 
     def cost(tile: tuple[int, int]) -> tuple[int, int]:
@@ -143,13 +153,18 @@ def pad_for_marlin(layer: LayerState) -> None:
     check_marlin_tiles(layer)
 
 
+@described("keeps a 16-bit scale for each row of a block")
 def spread_scales(layer: LayerState) -> None:
-    """keeps a 16-bit scale for each row of a block"""
     layer.scale_store = (layer.format.group, 2)
 
 
+@described("keeps the scales twice, as stored and swizzled")
+def keep_scales_twice(layer: LayerState) -> None:
+    layer.extra_bytes += layer.format.scale_bytes(*layer.even.shape)
+
+
+@described("needs whole tiles, 64×128 or 128×64")
 def check_marlin_tiles(layer: LayerState) -> None:
-    """needs whole tiles, 64×128 or 128×64"""
     if not layer.check(rules.MARLIN_REPACK, layer.n, 64, axis="rows"):
         layer.check(rules.MARLIN_NO_TILE, layer.k, 128 if layer.n % 128 else 64, axis="columns")
 
@@ -157,22 +172,21 @@ def check_marlin_tiles(layer: LayerState) -> None:
 CHECK_EXPERT_TILES = on_both(check_marlin_tiles)
 
 
+@described("needs N a multiple of 64, and K of 128")
 def check_marlin_threads(layer: LayerState) -> bool:
-    """needs N a multiple of 64, and K of 128"""
     return layer.check(rules.MARLIN_THREAD_N, layer.n, 64, axis="rows") or layer.check(
         rules.MARLIN_THREAD_K, layer.k, 128, axis="columns"
     )
 
 
 def marlin_fits_experts(experts: Experts, *, pads: bool = False) -> bool:
-    """a hidden size that is a multiple of 128, and a width of whole groups and tiles of 64"""
     group = experts.format.group
     multiple = group if pads else max(64, group)
     return experts.hidden % 128 == 0 and experts.width % multiple == 0 and group in MARLIN_GROUPS
 
 
+@described("repeats scales onto halved groups until they divide both sizes")
 def halve_groups(experts: Experts) -> None:
-    """repeats scales onto halved groups until they divide both sizes"""
     stored = group = experts.format.group
     while experts.width % group or experts.hidden % group:
         group //= 2

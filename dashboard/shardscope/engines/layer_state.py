@@ -130,10 +130,6 @@ class LayerState(Findings):
         self.report(rule, size, multiple, axis=axis, change=change, kernel=self.kernel)
         self.split = padded
 
-    def keep_scales_twice(self) -> None:
-        """keeps the scales twice, as stored and swizzled"""
-        self.extra_bytes += self.format.scale_bytes(*self.even.shape)
-
     def refine(self, rule: Rule, block: Block, size: int, multiple: int) -> None:
         self.split = self.split.refined_to(block)
         self.report(rule, size, multiple, grid=f"{block[0]}×{block[1]}")

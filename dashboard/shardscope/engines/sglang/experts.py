@@ -9,7 +9,7 @@ from shardscope.engines.architectures import Quirk
 from shardscope.engines.backends import AUTO
 from shardscope.engines.capabilities import BLACKWELL, MODELLED_SMS, SM80, SM89, SM90, SM100, SM120, WITH_FP8
 from shardscope.engines.kernel_table import Kernel, KernelTable, select_kernel
-from shardscope.engines.kernels import GATED, Clause, clause, pad_experts, stored_by, unless
+from shardscope.engines.kernels import GATED, Clause, described, pad_experts, stored_by, unless
 from shardscope.engines.layer_state import Experts, LayerState
 from shardscope.engines.releases import sglang
 from shardscope.engines.sglang import rules
@@ -40,8 +40,8 @@ def _choose(experts: Experts, table: KernelTable) -> Kernel | None:
     return kernel
 
 
+@described("needs K a multiple of 128 for FP8 dispatch")
 def _check_humming_dispatch(experts: Experts) -> bool:
-    """needs K a multiple of 128 for FP8 dispatch"""
     backends = experts.launch.backends
     if backends.a2a == "deepep" and backends.dispatch_dtype in (AUTO, "fp8"):
         for layer, sublayer in zip(experts.layers, ("w13", "w2"), strict=True):
@@ -51,8 +51,8 @@ def _check_humming_dispatch(experts: Experts) -> bool:
     return experts.up.refused or experts.down.refused
 
 
+@described("needs whole blocks")
 def _check_blocks(experts: Experts) -> bool:
-    """needs whole blocks"""
     config = experts.launch.model.documents["config.json"]
     checked_early = experts.format.method == "fp8" and "moe_intermediate_size" in (
         config.get("text_config") or config
@@ -64,7 +64,6 @@ def _check_blocks(experts: Experts) -> bool:
 
 
 def _refine(experts: Experts, columns: int = 0) -> bool:
-    """refines the sliced axis of cut blocks (S-F8M-3), or else needs whole ones"""
     (block_n, block_k), width = experts.block, experts.width
     if (
         experts.format.method != "fp8"
@@ -87,8 +86,10 @@ def _refuse_mxfp8(experts: Experts) -> bool:
     return experts.report(rules.MXFP8_EXPERTS)
 
 
+@described(
+    "pads the width to 128 for `modelopt` without a gate, and else needs 128 rows of gate and up together"
+)
 def _pad_nvfp4_for_flashinfer(experts: Experts) -> None:
-    """pads the width to 128 for `modelopt` without a gate, and else needs 128 rows of gate and up together"""
     if experts.format.method != "modelopt":
         experts.up.check(rules.UNPADDED_NVFP4, experts.width, 64 if experts.gated else 128)
     elif experts.gated:
@@ -96,18 +97,18 @@ def _pad_nvfp4_for_flashinfer(experts: Experts) -> None:
         experts.check_width(rules.GATED_NVFP4_FORCED if forced else rules.GATED_NVFP4, 64)
     elif experts.width % 128:
         experts.pad(rules.NVFP4_PADDING, 128)
-        experts.up.keep_scales_twice()
+        kernels.keep_scales_twice(experts.up)
 
 
+@described("cuts the width anew at multiples of 128, or of 64 for gated NVFP4")
 def _widen_for_trtllm(experts: Experts) -> None:
-    """cuts the width anew at multiples of 128, or of 64 for gated NVFP4"""
     multiple = 64 if experts.gated and experts.format.kind == "nvfp4" else 128
     if experts.width % multiple:
         experts.recut(rules.TRTLLM_PADDING, multiple)
 
 
 def _chooses_trtllm(quirk: Quirk) -> Clause:
-    return clause(
+    return Clause(
         f"the quirk {quirk.name} and no all-to-all back end, or a forced back end",
         lambda experts: (
             (quirk in experts.launch.quirks and _NO_DISPATCH(experts)) or experts.launch.backends.moe != AUTO
@@ -115,13 +116,13 @@ def _chooses_trtllm(quirk: Quirk) -> Clause:
     )
 
 
+@described("also keeps the scales as they were loaded, in float32")
 def _keep_float32_scales(layer: LayerState) -> None:
-    """also keeps the scales as they were loaded, in float32"""
     layer.extra_bytes += 4 * layer.format.scale_bytes(*layer.even.shape)
 
 
+@described("keeps two 32-bit indices for each column")
 def _keep_column_orders(layer: LayerState) -> None:
-    """keeps two 32-bit indices for each column"""
     layer.extra_bytes += 8 * layer.k
 
 
@@ -130,25 +131,25 @@ def _check_int_groups(experts: Experts) -> bool:
     return checked and experts.down.check(rules.EXPERT_GROUPS_CUT, experts.width, experts.format.group)
 
 
+@described("slices the scales unchecked")
 def _slice_int_scales(experts: Experts) -> None:
-    """slices the scales unchecked"""
     if not experts.format.act_order:
         kernels.check_straddling(experts.down)
 
 
-_NO_DISPATCH = clause("no all-to-all back end", lambda experts: experts.launch.backends.a2a == AUTO)
-_NOT_SENT_TO_MARLIN = clause(
+_NO_DISPATCH = Clause("no all-to-all back end", lambda experts: experts.launch.backends.a2a == AUTO)
+_NOT_SENT_TO_MARLIN = Clause(
     f"quantized activations, or no quirk {Quirk.MARLIN_WEIGHT_ONLY_EXPERTS.name}",
     lambda experts: (
         not (experts.format.weight_only and Quirk.MARLIN_WEIGHT_ONLY_EXPERTS in experts.launch.quirks)
     ),
 )
-_FORCED = clause("a forced back end", lambda experts: experts.launch.backends.moe != AUTO)
-_TRTLLM_OR_AUTOMATIC = clause(
+_FORCED = Clause("a forced back end", lambda experts: experts.launch.backends.moe != AUTO)
+_TRTLLM_OR_AUTOMATIC = Clause(
     "the back end is automatic or `flashinfer_trtllm`",
     lambda experts: experts.launch.backends.moe in (AUTO, "flashinfer_trtllm"),
 )
-_PLAIN_INT4 = clause(
+_PLAIN_INT4 = Clause(
     "symmetric INT4 in groups of 32 or 128, with no activation ordering",
     lambda experts: (
         experts.format.bits == 4
@@ -156,7 +157,12 @@ _PLAIN_INT4 = clause(
         and not (experts.format.zero_points or experts.format.act_order)
     ),
 )
-_REFINE_TO_32 = clause(f"{_refine.__doc__}; K always to 32", lambda experts: _refine(experts, 32))
+_MARLIN_FITS = Clause(
+    "a hidden size that is a multiple of 128, and a width of whole groups and tiles of 64",
+    kernels.marlin_fits_experts,
+)
+_REFINE = Clause("refines the sliced axis of cut blocks (S-F8M-3), or else needs whole ones", _refine)
+_REFINE_TO_32 = Clause(f"{_REFINE.text}; K always to 32", partial(_refine, columns=32))
 _HUMMING = (_check_humming_dispatch, kernels.PAD_EXPERTS_FOR_HUMMING)
 _PAD_FP8 = (pad_experts(rules.MODELOPT_FP8_PADDING, width=16),)
 _PAD_MXFP4 = (pad_experts(rules.MXFP4_PADDING, width=128, hidden=256),)
@@ -204,10 +210,10 @@ TABLES = (
         source="fp8.py:Fp8MoEMethod",
         kernels=(
             _TRTLLM(accepts=(stored_by("fp8"), _chooses_trtllm(Quirk.TRTLLM_FP8_EXPERTS))),
-            Kernel("triton", WITH_FP8, accepts=(_NO_DISPATCH,), prepares=(_refine,)),
+            Kernel("triton", WITH_FP8, accepts=(_NO_DISPATCH,), prepares=(_REFINE,)),
             Kernel("deep_gemm", SM90 + SM100, prepares=(_check_blocks,)),
             Kernel("deep_gemm", SM120, prepares=(_REFINE_TO_32,)),
-            Kernel("triton", WITH_FP8, prepares=(_refine,)),
+            Kernel("triton", WITH_FP8, prepares=(_REFINE,)),
             Kernel("humming", SM90 + SM120, prepares=(_check_blocks, *_HUMMING)),
         ),
     ),
@@ -275,7 +281,7 @@ TABLES = (
     KernelTable(
         "AWQ that Marlin does not take",
         kinds=kernels.INT_KINDS,
-        when=(stored_by("awq"), unless(kernels.marlin_fits_experts)),
+        when=(stored_by("awq"), unless(_MARLIN_FITS)),
         source="marlin_utils.py:check_moe_marlin_supports_layer",
         forcible=False,
         kernels=(Kernel("triton", MODELLED_SMS, prepares=(kernels.halve_groups,), source="moe_wna16.py"),),

@@ -5,7 +5,7 @@ from shardscope.engines import rules as common
 from shardscope.engines.backends import AUTO
 from shardscope.engines.capabilities import MODELLED_SMS, SM80, SM90, SM100, SM120, WITH_FP8
 from shardscope.engines.kernel_table import Kernel, KernelTable, select_kernel
-from shardscope.engines.kernels import GROUPS_OF_128, QUANTIZED_INPUT, multiples, stored_by, unless
+from shardscope.engines.kernels import GROUPS_OF_128, QUANTIZED_INPUT, described, multiples, stored_by, unless
 from shardscope.engines.layer_state import LayerState
 from shardscope.engines.releases import sglang
 from shardscope.engines.sglang import rules
@@ -55,14 +55,14 @@ def _check_blocks(layer: LayerState) -> None:
             layer.report(common.BLOCK_CUT_ALONG_N, misfit, block_n, axis="rows")
 
 
+@described("pads N and K to 32 if stored by `modelopt`")
 def _pad_modelopt_nvfp4(layer: LayerState) -> None:
-    """pads N and K to 32 if stored by `modelopt`"""
     if layer.format.method == "modelopt":
         layer.pad(common.NVFP4_CUTLASS_PADDING, rows=32, columns=32)
 
 
+@described("pads N to 64, and needs whole tiles and groups")
 def _pad_rows_for_marlin(layer: LayerState) -> None:
-    """pads N to 64, and needs whole tiles and groups"""
     layer.pad(rules.MARLIN_ROW_PADDING, rows=64)
     if not layer.check(rules.MARLIN_NO_CONFIG, layer.k, 128 if layer.n % 128 else 64, axis="columns"):
         layer.check(rules.GROUP_CUT_ALONG_K, layer.k, layer.format.group, axis="columns")

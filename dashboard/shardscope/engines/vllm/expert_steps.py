@@ -5,6 +5,7 @@ from math import gcd, lcm
 from shardscope.engines import kernels
 from shardscope.engines.architectures import Quirk
 from shardscope.engines.backends import AUTO
+from shardscope.engines.kernels import described
 from shardscope.engines.layer_state import Experts
 from shardscope.engines.vllm import expert_rules as rules
 from shardscope.model.fields import Fields, text_fields
@@ -41,8 +42,8 @@ def _refined_side(experts: Experts) -> int:
     return gcd(*experts.block, experts.width, experts.hidden)
 
 
+@described("V-F8M-2 can refine the cut blocks, and V-F8M-3 does not take them first")
 def refinable(experts: Experts) -> bool:
-    """V-F8M-2 can refine the cut blocks, and V-F8M-3 does not take them first"""
     return (
         _misaligned(experts)
         and _refined_side(experts) >= kernels.SMALLEST_GROUP
@@ -51,16 +52,16 @@ def refinable(experts: Experts) -> bool:
     )
 
 
+@described("repeats the scales onto the largest square blocks that the shards fit")
 def refine(experts: Experts) -> None:
-    """repeats the scales onto the largest square blocks that the shards fit"""
     (block_n, block_k), side = experts.block, _refined_side(experts)
     experts.up.refine(rules.REFINED_BLOCKS, (side, side), experts.width, block_n)
     experts.down.refine(rules.REFINED_BLOCKS, (side, side), experts.width, block_k)
     experts.up.check(rules.REFINED_TAIL, experts.width * experts.tp_size, block_n)
 
 
+@described("needs whole blocks, unless V-F8M-3 or V-ONLINE pads to them")
 def keep_blocks_whole(experts: Experts) -> bool:
-    """needs whole blocks, unless V-F8M-3 or V-ONLINE pads to them"""
     side = experts.block[0]
     if experts.format.method == "online":
         experts.pad(rules.AT_LOAD_PADDING, side, side)
@@ -73,18 +74,18 @@ def keep_blocks_whole(experts: Experts) -> bool:
     return False
 
 
+@described("keeps one exponent for each row of a block, four to an integer")
 def pack_exponents(experts: Experts) -> None:
-    """keeps one exponent for each row of a block, four to an integer"""
     experts.up.scale_store = experts.down.scale_store = (4 * 128, 4)
 
 
+@described("pads the width to 64")
 def pad_for_marlin(experts: Experts) -> None:
-    """pads the width to 64"""
     experts.pad(rules.MARLIN_EXPERT_PADDING, lcm(64, experts.format.group))
 
 
+@described("pads the width to 64, which fails without a gate")
 def pad_8_bits_for_marlin(experts: Experts) -> None:
-    """pads the width to 64, which fails without a gate"""
     multiple, width = lcm(64, experts.format.group), experts.down.k
     if not experts.gated:
         count, hidden = len(experts.up.split.shard(0).experts), experts.hidden
@@ -102,30 +103,30 @@ def check_mxfp8_groups(experts: Experts) -> bool:
     return experts.down.check(rules.MXFP8_EXPERTS_CUT, experts.width, 32)
 
 
+@described("pads the width to 64, or to 128 if the hidden size is no multiple of that")
 def pad_nvfp4_for_marlin(experts: Experts) -> None:
-    """pads the width to 64, or to 128 if the hidden size is no multiple of that"""
     if not experts.up.check(rules.MARLIN_NVFP4_HIDDEN, experts.hidden, 64, axis="columns"):
         experts.pad(rules.MARLIN_NVFP4_PADDING, 128 if experts.hidden % 128 else 64)
         kernels.CHECK_EXPERT_TILES(experts)
 
 
+@described("pads the width to 128, but with a gate needs a multiple of 64")
 def pad_nvfp4_for_cutlass(experts: Experts) -> None:
-    """pads the width to 128, but with a gate needs a multiple of 64"""
     if experts.gated:
         experts.check_width(rules.GATED_NVFP4, 64)
     else:
         experts.pad(rules.NVFP4_PADDING, 128)
 
 
+@described("pads the hidden size to 256, and the width to 64, or to 128 without a gate")
 def pad_nvfp4_for_trtllm(experts: Experts) -> None:
-    """pads the hidden size to 256, and the width to 64, or to 128 without a gate"""
     experts.pad(rules.TRTLLM_PADDING, 64 if experts.gated else 128, 256)
     if not experts.gated:
         experts.up.report(rules.TRTLLM_WITHOUT_GATE)
 
 
+@described("no quirk OWN_ROUTING, and routing weights that sum to one")
 def trtllm_routes(experts: Experts) -> bool:
-    """no quirk OWN_ROUTING, and routing weights that sum to one"""
     fields = text_fields(Fields(experts.launch.model.documents["config.json"]))
     return Quirk.OWN_ROUTING not in experts.launch.quirks and fields.values.get("norm_topk_prob") is not False
 
@@ -137,8 +138,8 @@ def check_w4a8(experts: Experts) -> bool:
     return experts.down.refused
 
 
+@described("a hidden size that is a multiple of 128, whole groups, and whole tiles of 64 where it cannot pad")
 def marlin_fits(experts: Experts) -> bool:
-    """a hidden size that is a multiple of 128, whole groups, and whole tiles of 64 where it cannot pad"""
     unpadded = experts.format.act_order or experts.format.method == "auto-round"
     pads = rules.MARLIN_EXPERT_PADDING.holds_in(experts.release) and not unpadded
     return kernels.marlin_fits_experts(experts, pads=pads)

@@ -18,8 +18,7 @@ from shardscope.engines.capabilities import (
     WITH_FP8,
 )
 from shardscope.engines.kernel_table import Kernel, KernelTable
-from shardscope.engines.kernels import GATED, QUANTIZED_INPUT, clause, on_both, pad_experts, stored_by, unless
-from shardscope.engines.layer_state import LayerState
+from shardscope.engines.kernels import GATED, QUANTIZED_INPUT, Clause, on_both, pad_experts, stored_by, unless
 from shardscope.engines.releases import vllm
 from shardscope.engines.variables import switched
 from shardscope.engines.vllm import expert_rules as rules
@@ -33,20 +32,20 @@ from shardscope.engines.vllm.linear_tables import (
 )
 
 _TRITON_LIMITED = vllm("0.35")
-_FEW_EXPERTS = clause(
+_FEW_EXPERTS = Clause(
     f"at most 992 experts ({_TRITON_LIMITED[0]})",
     lambda experts: (
         round_up(experts.up.weight.experts, 32) < 1024 or not experts.release.within(_TRITON_LIMITED)
     ),
 )
-_DP = clause("DP", lambda experts: experts.launch.layout.dp > 1)
-_NO_EP = clause("no EP", lambda experts: experts.ep_size == 1)
-_NO_BIAS = clause("no bias", lambda experts: not experts.up.weight.has_bias)
-_HIDDEN_OF_8 = clause("a hidden size that is a multiple of 8", lambda experts: experts.hidden % 8 == 0)
+_DP = Clause("DP", lambda experts: experts.launch.layout.dp > 1)
+_NO_EP = Clause("no EP", lambda experts: experts.ep_size == 1)
+_NO_BIAS = Clause("no bias", lambda experts: not experts.up.weight.has_bias)
+_HIDDEN_OF_8 = Clause("a hidden size that is a multiple of 8", lambda experts: experts.hidden % 8 == 0)
 _COMPRESSED = stored_by("compressed-tensors")
 _STATIC = (QUANTIZED_INPUT, STATIC_TENSOR)
-_USUAL_BLOCKS = (QUANTIZED_INPUT, clause("blocks of 128×128", lambda experts: experts.block == (128, 128)))
-_SUITS_DEEP_GEMM = clause(
+_USUAL_BLOCKS = (QUANTIZED_INPUT, Clause("blocks of 128×128", lambda experts: experts.block == (128, 128)))
+_SUITS_DEEP_GEMM = Clause(
     f"from 0.33, no quirk {Quirk.NO_DEEP_GEMM_ON_BLACKWELL.name}, or a forced back end",
     lambda experts: (
         Quirk.NO_DEEP_GEMM_ON_BLACKWELL not in experts.launch.quirks
@@ -62,7 +61,7 @@ _EIGHT_BIT_WEIGHT_ONLY = weight_only_kernels(marlin=(steps.pad_8_bits_for_marlin
 _SPREAD_SCALES = on_both(kernels.spread_scales)
 _FLASHINFER_16, _FLASHINFER_128 = ((pad_experts(rules.FLASHINFER_PADDING, width=by),) for by in (16, 128))
 TRTLLM = "flashinfer_trtllm"
-_TRITON_INT = clause(
+_TRITON_INT = Clause(
     "what Marlin does not, or anything stored by `compressed-tensors`",
     lambda experts: _COMPRESSED(experts) or not steps.marlin_fits(experts),
 )
@@ -200,7 +199,7 @@ TABLES = (
     _table(
         "INT8 W8A8",
         kinds=("w8a8_channel",),
-        when=(clause("dynamic activation scales", lambda experts: not experts.format.static_activations),),
+        when=(Clause("dynamic activation scales", lambda experts: not experts.format.static_activations),),
         source="fused_moe/oracle/int8.py",
         family="Int8",
         kernels=(
@@ -221,7 +220,7 @@ TABLES = (
                 "triton",
                 SM90,
                 releases=vllm(end="0.25"),
-                prepares=(_MXFP4_64, on_both(LayerState.keep_scales_twice)),
+                prepares=(_MXFP4_64, on_both(kernels.keep_scales_twice)),
             ),
             Kernel("triton", SM90, prepares=(_MXFP4_64,)),
             Kernel("flashinfer_cutlass", SM90, prepares=_MXFP4_128),

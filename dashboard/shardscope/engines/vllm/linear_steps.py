@@ -2,6 +2,7 @@
 
 from shardscope.engines import kernels
 from shardscope.engines import rules as common
+from shardscope.engines.kernels import described
 from shardscope.engines.layer_state import LayerState
 from shardscope.engines.quirks import cut_as_stored
 from shardscope.engines.vllm import linear_rules as rules
@@ -40,8 +41,8 @@ def check_blocks(layer: LayerState) -> bool:
     return layer.refused
 
 
+@described("pads N to 128 if stored by `modelopt`")
 def pad_modelopt_blocks(layer: LayerState) -> None:
-    """pads N to 128 if stored by `modelopt`"""
     if layer.format.method == "modelopt":
         layer.pad(rules.MODELOPT_BLOCK_PADDING, rows=128)
 
@@ -53,26 +54,26 @@ def check_int_groups(layer: LayerState) -> bool:
     return checked and layer.check(rules.GROUP_CUT_ALONG_K, layer.k, format.group, axis="columns")
 
 
+@described("slices the scales unchecked")
 def slice_int_scales(layer: LayerState) -> None:
-    """slices the scales unchecked"""
     if not layer.format.act_order:
         kernels.check_straddling(layer)
 
 
+@described("keeps zero points in 16 bits")
 def widen_zero_points(layer: LayerState) -> None:
-    """keeps zero points in 16 bits"""
     if layer.format.zero_points and layer.format.group > 1:
         layer.scale_store = (layer.format.group, 4)
 
 
+@described("needs N a multiple of 8 with AWQ's packing")
 def unpack_awq_rows(layer: LayerState) -> bool:
-    """needs N a multiple of 8 with AWQ's packing"""
     packed = layer.format.zero_points and layer.format.method in ("awq", "auto-round")
     return packed and layer.check(rules.AWQ_ROWS_ON_MARLIN, layer.n, 8, axis="rows")
 
 
+@described("whole groups of 32, 64 or 128 (or channels), and whole tiles of 64×128 where it cannot pad")
 def marlin_fits(layer: LayerState) -> bool:
-    """whole groups of 32, 64 or 128 (or channels), and whole tiles of 64×128 where it cannot pad"""
     group = layer.format.group
     pads = common.MARLIN_PADDING.holds_in(layer.release) and not layer.format.act_order
     tiled = layer.n % 64 == 0 and layer.k % 128 == 0

@@ -17,7 +17,7 @@ from shardscope.engines.capabilities import (
     WITH_FP8,
 )
 from shardscope.engines.kernel_table import Kernel, KernelTable
-from shardscope.engines.kernels import QUANTIZED_INPUT, Clause, clause, multiples, pad, stored_by, unless
+from shardscope.engines.kernels import QUANTIZED_INPUT, Clause, multiples, pad, stored_by, unless
 from shardscope.engines.releases import vllm
 from shardscope.engines.vllm import linear_rules as rules
 from shardscope.engines.vllm import linear_steps as steps
@@ -39,22 +39,22 @@ def weight_only_kernels(*, marlin: tuple[Clause, ...], humming: tuple[Clause, ..
     )
 
 
-STATIC_TENSOR = clause(
+STATIC_TENSOR = Clause(
     "static scales per tensor",
     lambda layer: layer.format.kind == "fp8_tensor" and layer.format.static_activations,
 )
-_FLOAT16 = clause("a float16 model", lambda layer: layer.launch.model.float16)
-_IN_ORDER = clause("no activation ordering", lambda layer: not layer.format.act_order)
-_NO_SPLIT_ORDER = clause(
+_FLOAT16 = Clause("a float16 model", lambda layer: layer.launch.model.float16)
+_IN_ORDER = Clause("no activation ordering", lambda layer: not layer.format.act_order)
+_NO_SPLIT_ORDER = Clause(
     "no activation ordering of a split K", lambda layer: not (layer.format.act_order and layer.splits_k)
 )
-_SYMMETRIC = clause("no zero points", lambda layer: not layer.format.zero_points)
-_FOUR_BITS = clause("4 bits", lambda layer: layer.format.bits == 4)
-_MACHETE_GROUPS = clause("groups of 64 or 128, or channels", lambda layer: layer.format.group in (1, 64, 128))
-_AT_LEAST_128 = clause("N and K at least 128", lambda layer: min(layer.n, layer.k) >= 128)
+_SYMMETRIC = Clause("no zero points", lambda layer: not layer.format.zero_points)
+_FOUR_BITS = Clause("4 bits", lambda layer: layer.format.bits == 4)
+_MACHETE_GROUPS = Clause("groups of 64 or 128, or channels", lambda layer: layer.format.group in (1, 64, 128))
+_AT_LEAST_128 = Clause("N and K at least 128", lambda layer: min(layer.n, layer.k) >= 128)
 _DEEP_GEMM = (kernels.GROUPS_OF_128, multiples(n=64, k=128), unless(_FLOAT16))
-_FORCED = clause("a forced back end", lambda layer: layer.launch.backends.linear != AUTO)
-_SUITS_DEEP_GEMM = clause(
+_FORCED = Clause("a forced back end", lambda layer: layer.launch.backends.linear != AUTO)
+_SUITS_DEEP_GEMM = Clause(
     f"no quirk {Quirk.NO_DEEP_GEMM_ON_BLACKWELL.name}, or a forced back end",
     lambda layer: Quirk.NO_DEEP_GEMM_ON_BLACKWELL not in layer.launch.quirks or _FORCED(layer),
 )
@@ -68,7 +68,7 @@ _SPREAD = {
 _CUTLASS_FP8 = (pad(rules.CUTLASS_PADDING, n=16, k=16),)
 _FP8_IN_16_BITS = (
     stored_by("compressed-tensors"),
-    clause(
+    Clause(
         "16-bit activations, or a GPU without FP8",
         lambda layer: layer.format.weight_only or layer.launch.gpu.sm not in WITH_FP8,
     ),
