@@ -41,9 +41,9 @@ DIALECTS = {
     "listed", [ATTENTION, pytest.param(EXPERTS + ATTENTION, marks=pytest.mark.slow)], ids=len
 )
 def test_a_long_list_takes_few_tries(dialect, listed, monkeypatch):
-    tries, candidates = [], names._Index.candidates
+    tries, candidates = [], names._WordIndex.candidates
     monkeypatch.setattr(
-        names._Index, "candidates", lambda *arguments: tries.append(candidates(*arguments)) or tries[-1]
+        names._WordIndex, "candidates", lambda *arguments: tries.append(candidates(*arguments)) or tries[-1]
     )
     config = copy.deepcopy(ss.load_model("Qwen3-235B-A22B").documents["config.json"])
     model = ss.load_model({**config, "quantization_config": DIALECTS[dialect](listed)})

@@ -118,7 +118,7 @@ def _tensor(name: str, entry: object, file: str, data_start: int) -> TensorHeade
 
 @lru_cache(maxsize=32)
 def dtype_bits(dtype: str) -> int:
-    """Every type but BOOL has its width in its name: BF16, U8, F8_E4M3, F4."""
+    """Read the width from the type's name, such as BF16, U8 or F8_E4M3. Only BOOL has none."""
     width = re.search("[0-9]{1,3}", dtype)
     return int(width[0]) if width else 8
 

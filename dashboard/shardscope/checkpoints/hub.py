@@ -41,7 +41,7 @@ class HubModel(NamedTuple):
 
     @property
     def name(self) -> str:
-        """`name` is the shortest text that `parse_hub_id` reads back."""
+        """Return the shortest text that `parse_hub_id` reads back."""
         if self.folder:
             return f"hf.co/{self.repository}/tree/{quote(self.revision, safe='')}/{quote(self.folder)}"
         return self.repository if self.revision == "main" else f"{self.repository}@{self.revision}"
@@ -157,7 +157,7 @@ def _url(model: HubModel, file: str) -> str:
 
 
 def in_background(call: Callable[[], _Result]) -> Future[_Result]:
-    """The client's own timeouts and retries add up to minutes, so it runs where it can be left behind."""
+    """Run `call` in a thread that can be left behind, since the Hub client's timeouts add up to minutes."""
     outcome: Future[_Result] = Future()
 
     def run() -> None:

@@ -63,7 +63,7 @@ class Matrix:
 
     @property
     def _axes(self) -> int:
-        """gpt-oss gives the 16 bytes of a block an axis of their own."""
+        """Count the axes of the values, without the one that gpt-oss gives to the 16 bytes of a block."""
         return len(self.values.shape) - ("blocks" in self.tensors)
 
     @property
@@ -72,7 +72,7 @@ class Matrix:
 
     @property
     def encoding(self) -> str:
-        """The encoding is 16bit, fp8, mxfp8, mxfp4, nvfp4 or int; for anything else, the type of the values."""
+        """Return 16bit, fp8, mxfp8, mxfp4, nvfp4 or int, or else the type of the values."""
         dtype, scales = self.values.dtype, self.scales
         if dtype in _PLAIN:
             return "16bit"
@@ -88,13 +88,13 @@ class Matrix:
 
     @property
     def packs_rows(self) -> bool:
-        """AWQ packs along N. Everything else packs along K."""
+        """Tell whether the values are packed along N, as only AWQ's are, and not along K."""
         scales = self.scales
         return "qweight" in self.tensors and bool(scales and scales.shape[-1:] != self.values.shape[-1:])
 
     @property
     def transposed(self) -> bool:
-        """Its tensors are [K, N]."""
+        """Tell whether the tensors are stored as [K, N]."""
         return self.stack_transposed or "qweight" in self.tensors
 
     def packing(self, int_bits: int) -> tuple[int, int]:

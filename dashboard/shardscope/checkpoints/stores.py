@@ -32,7 +32,7 @@ class FolderStore:
         return (own or names)[:MAX_FILES]
 
     def has_weights(self) -> bool:
-        """A link that leads nowhere counts, as in a copy of a snapshot of the Hub's cache."""
+        """Count a link that leads nowhere as a file too, as in a copy of a snapshot of the Hub's cache."""
         return bool(self.weight_files())
 
     def size(self, file: str) -> int | None:
@@ -58,7 +58,7 @@ class FolderStore:
 
 @dataclass(frozen=True)
 class HubStore:
-    """Nothing is cached on disk, so a visitor cannot reach what the operator has downloaded."""
+    """A HubStore caches nothing on disk, so a visitor cannot reach what the operator has downloaded."""
 
     model: HubModel
     use_token: bool

@@ -23,7 +23,7 @@ class Survey:
 
 
 def survey(store: Store) -> Survey | None:
-    """Return None if there is not one safetensors file, as where only the JSON files were downloaded."""
+    """Read every header. Return None if there is no safetensors file, as where only the JSON files were downloaded."""
     try:
         index = read_index(store)
     except DamagedFile as error:
@@ -41,7 +41,7 @@ def survey(store: Store) -> Survey | None:
 
 
 def _whole_series(files: list[str]) -> Iterator[str]:
-    """Without an index, only their numbers tell that a file is missing."""
+    """Yield the files, and any others that their numbers imply."""
     yield from files
     for stem, count in {found.group(1, 3) for found in map(_NUMBERED.fullmatch, files) if found}:
         first = 0 if f"{stem}-00000-of-{count}.safetensors" in files else 1

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Status(StrEnum):
-    """Ordered from best to worst. A known failure outranks what we cannot tell."""
+    """The statuses are ordered from best to worst. A known failure outranks what we cannot tell."""
 
     ALIGNED = "aligned"
     REFINED = "refined"
@@ -33,7 +33,7 @@ def worst(statuses: Iterable[Status]) -> Status:
 
 
 class Start(StrEnum):
-    """The rules of findings about what happens once the shapes of the weights are accepted."""
+    """These rules concern what happens once the shapes of the weights are accepted."""
 
     FLAG = "START-FLAG"
     DCP = "START-DCP"
@@ -58,19 +58,19 @@ class Start(StrEnum):
 
 
 class Need(Enum):
-    """What a finding's `size` and `multiple` say about its weight."""
+    """A Need tells what a finding's `size` and `multiple` say about its weight."""
 
     EQUAL_SHARES = auto()
     """The whole weight's `size` units must be shared out by `multiple` ranks."""
     MULTIPLE = auto()
     """A rank's `size` rows or columns must be a multiple of `multiple`."""
     GATE = auto()
-    """As MULTIPLE, and the code that pads them looks for a gate, which the weight lacks."""
+    """The same holds as for MULTIPLE, and the code that pads them looks for a gate, which the weight lacks."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One rule met by one weight, or by the whole launch when `weight` is None."""
+    """A Finding is one rule, met by one weight, or by the whole launch when `weight` is None."""
 
     rule: str
     status: Status
@@ -80,9 +80,9 @@ class Finding:
     message: str
     engine_error: str | None
     needs: Need | None = field(default=None, repr=False, compare=False)
-    """None if the numbers are no dimension of the weight, or there are none."""
+    """`needs` is None if the numbers are no dimension of the weight, or there are none."""
     unit: str = field(default="", repr=False, compare=False)
-    """What `size` counts, such as 'columns' or 'KV heads'."""
+    """`unit` names what `size` counts, such as 'columns' or 'KV heads'."""
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,12 +1,13 @@
 """How a weight's values and scales are stored. Weights are [N, K] (out, in); experts are [E, N, K]."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
 from shardscope.core.numbers import ceil_div
 
 WHOLE = 0
-"""A block's side is this where one scale covers that whole axis, so that no split can cut it."""
+"""A block's side is WHOLE where one scale covers that whole axis, so that no split can cut it."""
 
 Block = tuple[int, int]
 FormatKind = Literal[
@@ -26,6 +27,12 @@ FormatKind = Literal[
     "unknown",
 ]
 """A FormatKind is a name that users type. mypy refuses a comparison of a format's kind with any other."""
+
+
+def scale_grid(rows: int, columns: int, block: Block) -> tuple[int, int]:
+    """Count the blocks down and across a matrix. Those at the far edges may be short."""
+    tall, wide = block
+    return ceil_div(rows, tall) if tall else 1, ceil_div(columns, wide) if wide else 1
 
 
 class _Storage(NamedTuple):
@@ -81,12 +88,12 @@ class Format:
 
     @property
     def encoding(self) -> str:
-        """This is what the tensors' headers show of it, as `Matrix.encoding` names it."""
+        """Return what the tensors' headers show of the format, as `Matrix.encoding` names it."""
         return _KINDS[self.kind].encoding
 
     @property
     def group(self) -> int:
-        """So many columns share a scale, or 1 where a split of the columns cannot cut anything."""
+        """Return how many columns share a scale, or 1 where a split of the columns cannot cut anything."""
         return (self.block[1] or 1) if self.block else 1
 
     @property
@@ -101,13 +108,11 @@ class Format:
         return rows * columns * self.bits // 8
 
     def scale_bytes(self, rows: int, columns: int, block: Block | None = None) -> int:
-        """Return scales and zero points of one [rows, columns] matrix, on `block` if the grid was refined."""
+        """Count the bytes of one matrix's scales and zero points, on `block` if the grid was refined."""
         block = block or self.block
         if block is None:
             return 0
-        count = (ceil_div(rows, block[0]) if block[0] else 1) * (
-            ceil_div(columns, block[1]) if block[1] else 1
-        )
+        count = math.prod(scale_grid(rows, columns, block))
         return count * _KINDS[self.kind].scale_bytes + (count * self.bits // 8 if self.zero_points else 0)
 
 

@@ -43,7 +43,7 @@ class Gpu:
 
     @property
     def shipped(self) -> bool:
-        """Its id alone finds it again."""
+        """Tell whether the id alone finds this profile again."""
         return shipped_gpus().get(self.id) == self
 
     def to_dict(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ _compiled = cache(_ENVIRONMENT.from_string)
 
 
 def html(template: str, /, **values: Any) -> Html:
-    """`template` is a constant; whatever varies goes in `values`."""
+    """Render `template`, which must be a constant: whatever varies goes in `values`."""
     return Html(_compiled(template).render(values))
 
 

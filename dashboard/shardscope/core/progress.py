@@ -9,7 +9,7 @@ _QUIET_SECONDS = 1
 
 @contextmanager
 def progress_bar(shown: bool) -> Iterator[Callable[[float, str], None]]:
-    """Give a function that takes the share done and the next step. Work that ends soon shows nothing."""
+    """Yield a function that takes the share done and the next step. Work that ends soon shows nothing."""
     from tqdm import tqdm
 
     # Jupyter paints stderr red, and a script's stdout may be its result.

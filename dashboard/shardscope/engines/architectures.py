@@ -51,7 +51,7 @@ class Architecture:
     """An architecture that has no such row in an engine's table gets no verdict from that engine."""
 
     first: str = ""
-    """This release brought it, if that is later than the oldest that we model."""
+    """`first` is the release that brought the architecture, if that is later than the oldest that we model."""
     quirks: tuple[Quirk, ...] = ()
     quirks_in: Mapping[Quirk, tuple[Releases, ...]] = field(default_factory=dict)
     falls_back: bool = False

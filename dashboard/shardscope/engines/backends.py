@@ -22,7 +22,7 @@ CHOICES = {
         "dispatch_dtype": (AUTO, "fp8", "bf16"),
     },
 }
-"""These are worth offering, by engine and by option of `plan`."""
+"""These back ends are worth offering, by engine and by option of `plan`."""
 
 # All that the engines accept, by the release that brought it. Where we do not model one, the verdict is unknown.
 _VALID = {
@@ -130,7 +130,7 @@ def missing_choice(release: Release, backends: Backends) -> str | None:
 
 
 def marlin_by_environment(release: Release, backends: Backends) -> bool:
-    """Before its flags, vLLM had one variable, which forces Marlin on linear layers and experts alike."""
+    """Tell whether Marlin must be forced by the variable of older vLLM, for linear layers and experts alike."""
     return release.engine == "vllm" and (
         (backends.moe == "marlin" and not release.since(MOE_FLAG_SINCE))
         or (backends.linear == "marlin" and not release.since(LINEAR_FLAG_SINCE))

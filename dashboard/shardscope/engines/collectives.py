@@ -38,7 +38,7 @@ class Collective:
     operation: Operation
     ranks: int
     values: int
-    """They are counted in the whole buffer: after a gather, before a scatter."""
+    """The values are counted in the whole buffer: after a gather, before a scatter."""
     crosses_nodes: bool
 
     @property
@@ -59,7 +59,7 @@ _Step = tuple[Operation, int, int, int]
 
 
 def collectives(launch: Launch, layer: Layer, tokens: int) -> tuple[Collective, ...]:
-    """Return them in order, while each group of ranks with a cache of its own works on `tokens` tokens."""
+    """Return a layer's collectives in order. Each group of ranks with a cache of its own has `tokens` tokens."""
     layout = launch.layout
     on_node = layout.gpus // layout.replicas // nodes_per_server(launch)
     steps = _vllm if launch.release.engine == "vllm" else _sglang
@@ -95,7 +95,7 @@ def _vllm(launch: Launch, layer: Layer, tokens: int) -> Iterator[_Step]:
 
 
 def _dispatches(launch: Launch) -> bool:
-    """Left to itself, vLLM gathers every token on every rank, but for some formats on one B200 or B300 node."""
+    """Tell whether vLLM uses an all-to-all. By default it does only for some formats on one B200 or B300 node."""
     if launch.backends.a2a != AUTO:
         return launch.backends.a2a not in _GATHERING_BACKENDS
     return (

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from shardscope.engines.engine import ENGINE_RULES
+from shardscope.engines.engine import engine_of
 from shardscope.engines.invocation import Flag, Invocation
 from shardscope.engines.launch import Launch
 from shardscope.engines.nodes import Process, nodes_per_server, processes
@@ -14,8 +14,8 @@ ATTENTION_DP_PORT_STEP = 100
 
 
 def invocations(launch: Launch, **limits: Any) -> tuple[Invocation, ...]:
-    """Return one for each server and node. `limits` are the options that the launch needs to fit in memory."""
-    engine = ENGINE_RULES[launch.release.engine]
+    """Return an invocation for each server and node. `limits` are the options that make the launch fit."""
+    engine = engine_of(launch)
     values = launch.options | limits
     if values["memory_fraction"] == engine.limits.default_fraction(launch):
         values["memory_fraction"] = None
@@ -29,7 +29,7 @@ def invocations(launch: Launch, **limits: Any) -> tuple[Invocation, ...]:
 
 
 def _placed(launch: Launch, server: Invocation, process: Process) -> Invocation:
-    engine, flags, variables = ENGINE_RULES[launch.release.engine], dict(server.flags), server.variables
+    engine, flags, variables = engine_of(launch), dict(server.flags), server.variables
     if (nodes := nodes_per_server(launch)) > 1:
         flags["nodes"] = Flag("--nnodes", str(nodes))
         flags["node_rank"] = Flag("--node-rank", str(process.node_rank))

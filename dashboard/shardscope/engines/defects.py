@@ -26,7 +26,7 @@ class Defect:
     rule: Rule
     kinds: tuple[str, ...]
     kernels: tuple[str, ...]
-    """These are the names that a placement shows."""
+    """The kernels are named as a placement shows them."""
     when: tuple[Clause, ...] = ()
 
 

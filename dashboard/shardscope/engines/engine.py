@@ -7,7 +7,7 @@ from typing import Any
 from shardscope.engines import defects  # noqa: F401  Its rules are among `all_rules`.
 from shardscope.engines.architectures import Architecture
 from shardscope.engines.backends import Backends
-from shardscope.engines.invocation import Flags, Invocation
+from shardscope.engines.invocation import Invocation, NamedFlags
 from shardscope.engines.launch import Launch
 from shardscope.engines.layer_state import Experts, Findings, LayerState
 from shardscope.engines.memory import Limits, MemoryRules, visible_bytes
@@ -46,16 +46,16 @@ class Engine:
     select_expert_kernel: Callable[[Experts], None]
     fuses_shared_expert: Callable[[Launch], bool]
     invocation: Callable[[Launch, Mapping[str, Any]], Invocation]
-    """It gives one server with these values of the options, before that is placed on GPUs and nodes."""
-    rendezvous: Callable[[str, int], Flags]
-    """It gives the flags by which the node of this rank finds the server's first one, at this address."""
+    """`invocation` gives one server with these values of the options, before that is placed on GPUs and nodes."""
+    rendezvous: Callable[[str, int], NamedFlags]
+    """`rendezvous` gives the flags by which the node of a rank finds the server's first one, at an address."""
     at_load_method: Callable[[Launch], str | None]
-    """It gives the value of `--quantization`, or None if the launch needs none or the release has none."""
+    """This gives the value of `--quantization`, or None if the launch needs none or the release has none."""
     port: int
     limits: Limits
     memory: MemoryRules
     all_reduce: str
-    """The published timings have its own all-reduce kernel under this name."""
+    """The published timings have the engine's own all-reduce kernel under this name."""
     uneven_heads: Rule
     has_attention_dp: bool
     has_dispatch_dtype: bool

@@ -13,16 +13,16 @@ from shardscope.model.what_if import needs_new_checkpoint
 
 class Flag(NamedTuple):
     name: str
-    """A positional argument has none."""
+    """A positional argument has no name."""
     value: str | None = None
-    """A switch has none."""
+    """A switch has no value."""
 
     @property
     def words(self) -> list[str]:
         return [word for word in (self.name or None, self.value) if word is not None]
 
 
-Flags = dict[str, Flag]
+NamedFlags = dict[str, Flag]
 """A key is the name of an option, or else of what the flag sets, such as model, port or node_rank."""
 
 
@@ -51,7 +51,7 @@ def script(invocations: Iterable[Invocation]) -> str:
     return texts[0] if len(texts) == 1 else "\n".join(f"# Node {n}\n{text}" for n, text in texts.items())
 
 
-def option_flags(engine: str, values: Mapping[str, Any]) -> Flags:
+def option_flags(engine: str, values: Mapping[str, Any]) -> NamedFlags:
     """Spell each value that is not its option's default, if the table has the engine's flag for it."""
     flags = {}
     for name, value in values.items():
@@ -62,7 +62,7 @@ def option_flags(engine: str, values: Mapping[str, Any]) -> Flags:
     return flags
 
 
-def model_flags(launch: Launch, flag: str) -> Flags:
+def model_flags(launch: Launch, flag: str) -> NamedFlags:
     """Name the model so that it cannot be taken for a flag, and its revision."""
     model, name, revision = launch.model, launch.model.name, ""
     if needs_new_checkpoint(model):

@@ -10,7 +10,7 @@ from shardscope.engines.kernels import KERNEL_NAMES, Clause
 from shardscope.engines.layer_state import Experts, LayerState
 from shardscope.engines.releases import Releases
 
-Layer = TypeVar("Layer", LayerState, Experts)
+_State = TypeVar("_State", LayerState, Experts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,13 +18,13 @@ class Kernel:
     """A kernel has several rows if its place or its needs differ between GPUs or releases."""
 
     name: str
-    """It is spelled as in the engine's back-end flag."""
+    """The name is spelled as in the engine's back-end flag."""
     sms: tuple[int, ...]
     releases: tuple[Releases, ...] = ()
-    """It is in all releases if none is named."""
+    """The row holds in all releases if none is named."""
     accepts: tuple[Clause, ...] = ()
     prepares: tuple[Clause, ...] = ()
-    """These pad, refine or check once it is chosen. A step that returns True is the last."""
+    """These steps pad, refine or check once the kernel is chosen. A step that returns True is the last."""
     source: str = ""
 
     def takes(self, layer: LayerState | Experts) -> bool:
@@ -44,16 +44,16 @@ class KernelTable:
     when: tuple[Clause, ...] = ()
     source: str
     family: str = ""
-    """Errors call the format this."""
+    """`family` is the format's name in the engine's errors."""
     checks: tuple[Callable[[Any], object], ...] = ()
-    """They are made before a kernel is chosen. One that returns True is a refusal that leaves nothing to choose."""
+    """The checks come before a kernel is chosen. One that returns True is a refusal that leaves nothing to choose."""
     kernels: tuple[Kernel, ...]
     prepares: tuple[Clause, ...] = ()
-    """These come before the chosen kernel's own steps."""
+    """These steps come before the chosen kernel's own."""
     forcible: bool = True
     """The back-end flag has a say."""
     ignored: tuple[str, ...] = ()
-    """It has none with these back ends."""
+    """The flag is ignored if it names one of these back ends."""
     unfit: tuple[str, ...] = ()
     """The engine has these back ends for the format, but they take no layer on a modelled GPU."""
     unmodelled: tuple[str, ...] = ()
@@ -80,9 +80,9 @@ class KernelTable:
 
 
 def select_kernel(
-    layer: Layer, tables: Sequence[KernelTable], choose: Callable[[Layer, KernelTable], Kernel | None]
+    layer: _State, tables: Sequence[KernelTable], choose: Callable[[_State, KernelTable], Kernel | None]
 ) -> None:
-    """`choose` is how the engine treats its back-end flag. It reports why, if it finds no kernel."""
+    """Choose and prepare the layer's kernel. `choose` applies the back-end flag, and reports why if none fits."""
     kind, variables = layer.format.kind, layer.launch.passed.variables
     table = next((t for t in tables if kind in t.kinds and all(holds(layer) for holds in t.when)), None)
     if table and _run(table.checks, layer):

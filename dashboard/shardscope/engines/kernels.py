@@ -106,7 +106,7 @@ PAD_EXPERTS_FOR_HUMMING = on_both(PAD_FOR_HUMMING)
 
 
 def check_straddling(layer: LayerState) -> None:
-    """Scales are sliced like the values, with their count floored: report groups that a rank's edge cuts."""
+    """Report groups that a rank's edge cuts. Scales are sliced like the values, with their count floored."""
     group, cut = layer.format.group, layer.even.columns
     rule = rules.STRADDLED_INT_GROUPS if layer.format.kind in INT_KINDS else rules.STRADDLED_FLOAT_GROUPS
     if layer.splits_k:
@@ -119,7 +119,7 @@ def check_expert_straddling(experts: Experts) -> None:
 
 
 def check_nvfp4_groups(layer: LayerState) -> bool:
-    """Only ModelOpt's method checks them."""
+    """Refuse cut groups as ModelOpt's method does. The other methods let them straddle ranks."""
     is_checked = layer.format.method == "modelopt"
     if is_checked and layer.check(rules.NVFP4_CUT_ALONG_K, layer.k, 16, axis="columns"):
         return True

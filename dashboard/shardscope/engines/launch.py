@@ -33,16 +33,16 @@ class CacheOptions:
 
 @dataclass(frozen=True, slots=True)
 class Passed:
-    """A user's own launch holds this besides its options. An installed engine is asked with all of it."""
+    """Passed is what a user's own launch holds besides its options. An installed engine is asked with all of it."""
 
     arguments: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict, hash=False)
     as_written: bool = False
     """The launch gets none of the limits that our own commands add in order to fit."""
     fits_length: bool = False
-    """It tells the engine to fit the context to the cache, as `--max-model-len auto` does."""
+    """The launch tells the engine to fit the context to the cache, as `--max-model-len auto` does."""
     copies_vision: bool = False
-    """It asks for a copy of the vision tower on each rank, as `--mm-encoder-tp-mode data` does."""
+    """The launch asks for a copy of the vision tower on each rank, as `--mm-encoder-tp-mode data` does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,5 +63,5 @@ class Launch:
 
     @property
     def has_fp8_cache(self) -> bool:
-        """The launch asks for one, or the checkpoint declares it."""
+        """Tell whether the launch asks for an FP8 cache, or the checkpoint declares one."""
         return self.cache.kv_cache_dtype == "fp8" or self.model.cache_value_bytes == 1

@@ -10,11 +10,11 @@ from shardscope.engines.placement import Footprint, Placement
 from shardscope.engines.rule import Rule, Stage
 from shardscope.engines.variables import allows
 from shardscope.model.weights import Parallel, Weight
-from shardscope.sharding.geometry import Axis, Split
+from shardscope.sharding.geometry import Split, WeightAxis
 
 
 class Findings:
-    """This collects what rules find, about the whole launch or (in a LayerState) about one weight."""
+    """Findings collects what rules find, about the whole launch or (in a LayerState) about one weight."""
 
     def __init__(self, launch: Launch, name: str | None = None) -> None:
         self.launch, self.release, self.name = launch, launch.release, name
@@ -44,7 +44,7 @@ class Findings:
         return any(finding.status is Status.REFUSED for _, finding in self.found)
 
     def placement(self, weight: Weight, ranks_per_copy: int, *, judged: bool) -> Placement:
-        """Unless the rules that matter here are modelled (`judged`), finding nothing means nothing."""
+        """Return the placement. Its status is at best unknown unless the rules that matter are modelled (`judged`)."""
         findings, status = self._outcome(judged)
         return Placement(weight, None, None, findings, Status.REFUSED if judged and not findings else status)
 
@@ -86,7 +86,7 @@ class LayerState(Findings):
         return [cut.step for cut in self.even.rows]
 
     @property
-    def own_axis(self) -> Axis:
+    def own_axis(self) -> WeightAxis:
         return "columns" if self.weight.parallel is Parallel.ROW else "rows"
 
     def words(self, size: int | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class LayerState(Findings):
         module = self.weight.fused_module.format(layer)
         return {"share": self._share(size, axis), "unit": axis, "module": module}
 
-    def _share(self, size: int | None, axis: Axis) -> str:
+    def _share(self, size: int | None, axis: WeightAxis) -> str:
         for cut in self.even.rows if axis == "rows" else (self.even.columns,):
             if cut.step == size and cut.total != size:
                 return f"{quotient(cut.total, cut.total // size)} {axis} a rank"
@@ -105,7 +105,7 @@ class LayerState(Findings):
         return f"{size} {axis} a rank" if sliced else f"{size} {axis}"
 
     def may_use(self, kernel: str) -> bool:
-        """The launch's variables do not switch this kernel off."""
+        """Tell whether the launch's variables leave this kernel switched on."""
         return allows(self.launch, kernel, self.format.kind, experts=self.weight.experts > 0)
 
     def use(self, kernel: str) -> None:

@@ -11,7 +11,7 @@ from shardscope.engines import rules
 from shardscope.engines.architectures import Quirk
 from shardscope.engines.capabilities import MODELLED_SMS
 from shardscope.engines.defects import check_defects
-from shardscope.engines.engine import ENGINE_RULES, Engine
+from shardscope.engines.engine import Engine, engine_of
 from shardscope.engines.evidence import evidence
 from shardscope.engines.launch import Launch
 from shardscope.engines.layer_state import Experts, Findings, LayerState
@@ -25,7 +25,7 @@ from shardscope.sharding.geometry import Cut, Split, split_evenly
 
 class Rules:
     def place(self, launch: Launch) -> Placements:
-        engine, model = ENGINE_RULES[launch.release.engine], launch.model
+        engine, model = engine_of(launch), launch.model
         overall = Findings(launch)
         knows_structure = model.described and launch.release.is_known
         knows_kernels = knows_structure and launch.gpu.sm in MODELLED_SMS

@@ -28,7 +28,7 @@ FULL, RECURRENT = 0, 1
 
 
 class Batch(NamedTuple):
-    """One step holds at most this much."""
+    """A Batch is the most that one step holds."""
 
     tokens: int
     sequences: int
@@ -44,14 +44,14 @@ class Kind(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Reserve:
-    """An engine sets about these bytes aside on one rank, within the memory fraction."""
+    """A Reserve is about what an engine sets aside on one rank, within the memory fraction."""
 
     activations: int = 0
-    """They are counted at their peak, with the buffers and tables that the forward pass keeps."""
+    """Activations are counted at their peak, with the buffers and tables that the forward pass keeps."""
     workspace: int = 0
     """The kernels of experts and attention keep their intermediate results here."""
     outside_torch: int = 0
-    """This is the CUDA context, libraries and the buffers of collectives."""
+    """The CUDA context, libraries and the buffers of collectives lie outside torch."""
     graphs: int = 0
     margin: int = 0
     """vLLM keeps this free when the fraction leaves less."""
@@ -79,33 +79,33 @@ class Pool(Protocol):
 
     @property
     def sequence_bytes(self) -> float:
-        """Each sequence of a batch must have this much room for the engine to start. It is usually 0."""
+        """Return the room that each sequence of a batch must have for the engine to start, which is usually 0."""
 
 
 class Limits(Protocol):
-    """A module with these tells what a release takes where a launch names nothing, and what it refuses."""
+    """An engine's `limits` module tells what a release takes where a launch names nothing, and what it refuses."""
 
     HIGHEST_FRACTION: float
-    """No more is suggested beyond a release's own. Real servers have started with it."""
+    """No higher fraction is suggested, unless it is a release's own. Real servers have started with it."""
     FITS_CONTEXT: bool
-    """It can fit the context to the cache, and unless told to, refuses to start with one that is too long."""
+    """The engine can fit the context to the cache, and unless told to, refuses to start with one that is too long."""
 
     def batch(self, launch: Launch) -> Batch: ...
 
     def longest_context(self, launch: Launch) -> int:
-        """Return the most tokens that it accepts for this model, or 0 if the config states no length."""
+        """Return the most tokens that the engine accepts for this model, or 0 if the config states no length."""
 
     def full_context(self, launch: Launch) -> int:
-        """Return the context length that it serves by default."""
+        """Return the context length that the engine serves by default."""
 
     def default_fraction(self, launch: Launch) -> float: ...
 
     def refusals(self, launch: Launch) -> Iterator[Finding]:
-        """Yield what it refuses in a launch whose weights it accepts, whatever the memory."""
+        """Yield what the engine refuses in a launch whose weights it accepts, whatever the memory."""
 
 
 class MemoryRules(Protocol):
-    """A module with these tells how an engine spends a GPU's memory on the pipeline stage of `layers`."""
+    """An engine's `memory` module tells how it spends a GPU's memory on the pipeline stage of `layers`."""
 
     BEYOND_FRACTION: str
     """This says what `beyond_fraction` is for."""
@@ -118,7 +118,7 @@ class MemoryRules(Protocol):
         """Return the bytes that must stay free outside the memory fraction for the engine to start."""
 
     def pool(self, launch: Launch, layers: range) -> Pool | None:
-        """Return None if the layers keep nothing."""
+        """Return the layers' pool, or None if they keep nothing."""
 
     def draft_bytes(self, launch: Launch, placed: Sequence[Placement]) -> int:
         """Return the bytes of speculative decoding's weights, on a rank of the last stage."""
@@ -175,7 +175,7 @@ def vocabulary_shape(placed: Sequence[Placement]) -> tuple[int, int]:
 
 
 def forward_bytes(launch: Launch, placed: Sequence[Placement], tokens: int) -> int:
-    """The forward pass holds a few hidden states, and the widest layer's output with its activation."""
+    """Count the bytes of a forward pass: a few hidden states, and the widest layer's output with its activation."""
     widest, expanded, counted_apart = 0, 0, (Role.VOCAB, Role.EXPERTS, Role.VISION)
     for weight in (each.weight for each in placed):
         if weight.absorbed:

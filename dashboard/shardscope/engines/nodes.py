@@ -11,7 +11,7 @@ class Process(NamedTuple):
     node: int
     devices: range
     place: int
-    """This is its place among the servers of its node."""
+    """`place` is the server's number among those of its node."""
     node_rank: int
 
 
@@ -20,7 +20,7 @@ def gpus_per_node(launch: Launch) -> int:
 
 
 def nodes_per_server(launch: Launch) -> int:
-    """Return the fewest that take equal shares, in whole DP ranks or whole fractions of one, as the engines ask."""
+    """Return the fewest nodes that take equal shares, in whole DP ranks or whole fractions of one."""
     layout = launch.layout
     copy = layout.tp * layout.pp
     shares = range(min(copy * layout.dp, gpus_per_node(launch)), 0, -1)
@@ -29,7 +29,7 @@ def nodes_per_server(launch: Launch) -> int:
 
 
 def processes(launch: Launch) -> list[Process]:
-    """No server that fits on a node is spread over two."""
+    """Place the servers on nodes. None that fits on a node is spread over two."""
     nodes = nodes_per_server(launch)
     share = launch.layout.gpus // launch.layout.replicas // nodes
     together = gpus_per_node(launch) // share if nodes == 1 else 1

@@ -31,7 +31,7 @@ class Option:
     default: Any
     group: str
     unset: str = ""
-    """None means this, where it is the default."""
+    """`unset` says what None means, where that is the default."""
     most: float = MAX_GPUS
     choices: tuple[Any, ...] = ()
     """These are the usual values of a number, or all the valid ones of text."""

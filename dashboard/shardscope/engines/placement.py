@@ -13,7 +13,7 @@ from shardscope.sharding.geometry import Shard, Split
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """These are bytes on one rank. Padding is what it costs over an even split, wherever the zeros sit."""
+    """A Footprint counts bytes on one rank. Padding is what it costs over an even split, wherever the zeros sit."""
 
     values: int = 0
     scales: int = 0
@@ -40,13 +40,13 @@ class Placement:
 
     weight: Weight
     split: Split | None
-    """There is none where heads or rows do not divide."""
+    """There is no split where heads or rows do not divide."""
     kernel: str | None
     findings: tuple[Finding, ...]
-    """The worst comes first."""
+    """The worst finding comes first."""
     status: Status
     footprint: Footprint | None = None
-    """It is that of one layer, on the rank with the most experts."""
+    """The footprint is that of one layer, on the rank with the most experts."""
 
     def __repr__(self) -> str:
         kernel = f", on {self.kernel}" if self.kernel else ""
@@ -72,11 +72,11 @@ class Placements:
     weights: Mapping[str, Placement]
     """A source may know weights that the model does not list."""
     findings: tuple[Finding, ...]
-    """They concern the launch and every weight, in the order that the engine meets them."""
+    """The findings concern the launch and every weight, in the order that the engine meets them."""
     unsplit: tuple[Unsplit, ...] | None
-    """A rank holds these besides. If they are not known, no bytes are given."""
+    """A rank holds these tensors besides. If they are not known, no bytes are given."""
     model: Model | None = None
-    """An installed engine gives one in place of the launch's, whose weights may be a guess."""
+    """An installed engine gives a model in place of the launch's, whose weights may be a guess."""
 
     @property
     def by_engine(self) -> bool:
@@ -85,12 +85,12 @@ class Placements:
 
 @dataclass(frozen=True, slots=True)
 class DryRun:
-    """An engine's own start took this of rank 0, through torch. A figure is 0 if it did not get that far."""
+    """A DryRun tells what an engine's own start took of rank 0, through torch. A figure not reached is 0."""
 
     stage: str
-    """It stopped in this stage, or is 'done'."""
+    """`stage` is where the run stopped, or 'done'."""
     report: str
-    """These sentences tell how far it got and what it chose."""
+    """These sentences tell how far the run got and what it chose."""
     refusal: Finding | None
     length: int = 0
     sequences: int = 0
@@ -114,8 +114,6 @@ class Source(Protocol):
 
     def dry_run(self, launch: Launch, limits: Mapping[str, Any]) -> DryRun | None:
         """Start the launch without a GPU, with the options that its command adds, if the source can."""
-        ...
 
     def evidence(self, launch: Launch, status: Status, run: DryRun | None) -> str:
         """Tell how far to trust the verdict, in a sentence."""
-        ...

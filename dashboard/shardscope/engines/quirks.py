@@ -49,7 +49,7 @@ def replicated_by_quirk(launch: Launch, weight: Weight) -> bool:
 
 
 def cut_as_stored(layer: LayerState) -> bool:
-    """The ranks divide QKV no finer than its quantizer did, so no block is cut, whatever the rows suggest."""
+    """Tell whether the ranks divide QKV no finer than its quantizer did, in which case no block is cut."""
     last = layer.weight.parts[-1]
     if Quirk.BLOCKS_STORED_BY_RANK not in layer.launch.quirks or not last.copied:
         return False

@@ -17,7 +17,7 @@ RELEASES = {
     ),
     "sglang": (*(f"0.5.{patch}" for patch in range(9, 24)), "1.0.1"),
 }
-"""There is one for each step at which the rules can change, oldest first. Those between them work too."""
+"""A release is listed for each step at which the rules can change, oldest first. Those between work too."""
 USUAL_RELEASES = {"vllm": "0.35.0", "sglang": "1.0.1"}
 """An engine's name alone means the newest release on which all the presets are recorded."""
 

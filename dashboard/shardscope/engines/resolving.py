@@ -18,7 +18,7 @@ from shardscope.sharding.layout import Layout
 def resolve_launch(
     model: Model, *, gpu: Any, engine: str = "vllm", passed: Passed | None = None, **options: Any
 ) -> Launch:
-    """`options` are rows of `OPTIONS`. One that is left out has its default."""
+    """Check `options`, which are rows of `OPTIONS`, and build the launch. One that is left out has its default."""
     if unknown := options.keys() - OPTIONS.keys():
         raise ShardscopeError(f"There is no option {listed(sorted(unknown), 'or')}.")
     groups: dict[str, dict[str, Any]] = {LAYOUT: {}, BACKENDS: {}, MEMORY: {}}

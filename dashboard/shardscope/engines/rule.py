@@ -36,25 +36,25 @@ class Rule:
     """
 
     id: str
-    """It may be vLLM's and SGLang's, with a slash between."""
+    """The id may be vLLM's and SGLang's, with a slash between."""
     _: KW_ONLY
     status: Status
     releases: tuple[Releases, ...]
     sms: tuple[int, ...] = ()
-    """It holds on all compute capabilities if none is named."""
+    """The rule holds on all compute capabilities if none is named."""
     source: str
     message: str
     error: str | None = None
     stage: Stage = Stage.BUILD
     breaks: Callable[[int, int], bool] = not_a_multiple
     needs: Need | None = Need.MULTIPLE
-    """This tells how to draw the numbers, where it is reported with any on a weight."""
+    """`needs` tells how to draw the numbers, where the rule is reported with any on a weight."""
     layer: str = "a weight"
-    """This stands for {weight} when an error is explained without its model."""
+    """`layer` stands for {weight} when an error is explained without its model."""
     multiple: int | None = None
-    """This explains an error that does not print its multiple."""
+    """`multiple` explains an error that does not print its multiple."""
     plain: str | None = None
-    """This explains the error without a model, where `message` needs numbers that the error lacks."""
+    """`plain` explains the error without a model, where `message` needs numbers that the error lacks."""
     symptom: bool = False
     """The error is a later effect of the rule with the same id, so no plan predicts its text."""
     only_explained: bool = False
@@ -75,4 +75,4 @@ class Rule:
 
 
 RULES: list[Rule] = []
-"""This holds the rules of the modules imported so far. `engine.all_rules` has them all."""
+"""RULES holds the rules of the modules imported so far. `engine.all_rules` has them all."""

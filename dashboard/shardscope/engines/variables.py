@@ -14,11 +14,11 @@ _OLD = vllm(end="0.24")
 class Switch(NamedTuple):
     releases: tuple[Releases, ...]
     kernels: tuple[str, ...]
-    """Set to 0, it takes these out of the tables."""
+    """Set to 0, the variable takes these kernels out of the tables."""
     forces: tuple[str, ...] = ()
-    """Set to 1, it leaves only those kernels to experts in these formats."""
+    """Set to 1, the variable leaves only those kernels to experts in these formats."""
     formats: tuple[str, ...] = ()
-    """It concerns only experts in these formats; if empty, every weight."""
+    """The variable concerns only experts in these formats, or every weight if none is named."""
 
 
 SWITCHES = {
@@ -32,7 +32,7 @@ SWITCHES = {
     "VLLM_MXFP4_USE_MARLIN": Switch(_OLD, ("marlin",), ("mxfp4",), ("mxfp4",)),
     "SGLANG_ENABLE_JIT_DEEPGEMM": Switch(sglang(), ("deep_gemm",)),
 }
-"""They were read from vLLM's fused_moe/oracle/ and SGLang's deep_gemm_wrapper/configurer.py."""
+"""The switches were read from vLLM's fused_moe/oracle/ and SGLang's deep_gemm_wrapper/configurer.py."""
 
 
 def applies_variable(release: Release, name: str, value: str) -> bool:

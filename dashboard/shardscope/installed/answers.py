@@ -39,7 +39,7 @@ class Question(_Record, frozen=True):
     """A question holds all that an answer depends on, for the first rank of one pipeline stage."""
 
     config: _Text
-    """This is a digest of the config files."""
+    """`config` is a digest of the config files."""
     engine: _Text
     sm: int
     tp: int = 1
@@ -52,30 +52,30 @@ class Question(_Record, frozen=True):
     linear_backend: _Text = "auto"
     kv_cache_dtype: _Text = "auto"
     arguments: _Words = ()
-    """These are the rest of the command, in the engine's own words."""
+    """The arguments are the rest of the command, in the engine's own words."""
     variables: _Words = ()
-    """Each is NAME=value."""
+    """Each variable is NAME=value."""
     start: bool = False
-    """It asks for a dry run of the start, and not for the weights."""
+    """The question asks for a dry run of the start, and not for the weights."""
 
 
-class Tensor(_Record, frozen=True):
+class BuiltTensor(_Record, frozen=True):
     shape: Annotated[tuple[_Count, ...], Field(max_length=8)]
     dtype: _Text
     bytes: _Count
 
 
-class Matrix(_Record, frozen=True):
-    """A Matrix is one weight as the engine built it on one rank."""
+class BuiltMatrix(_Record, frozen=True):
+    """A BuiltMatrix is one weight as the engine built it on one rank."""
 
     module: Annotated[_Text, Field(pattern=r"^[^{}]*(\{\}[^{}]*)?$")]
-    """This is the engine's name for it, with {} for the layer."""
+    """`module` is the engine's name for the weight, with {} for the layer."""
     layers: _Layers = ()
     kind: Literal["column", "row", "replicated", "experts_up", "experts_down", "embedding", "head"]
     total_rows: _Parts
     total_columns: _Size
     rows: _Parts
-    """Each part is created with this many on the rank. Post-processing may pad them further."""
+    """Each part is created with this many rows on the rank. Post-processing may pad them further."""
     columns: _Size
     heads: Annotated[tuple[_Size, ...], Field(max_length=3)] = ()
     tp_size: _Ranks = 1
@@ -87,9 +87,9 @@ class Matrix(_Record, frozen=True):
     """Each rank takes as many of the checkpoint's rows as it has room for."""
     kernel: _Text
     block: tuple[_Size, _Size] | None = None
-    values: Tensor
-    scales: Tensor | None = None
-    loaded_values: Tensor | None = None
+    values: BuiltTensor
+    scales: BuiltTensor | None = None
+    loaded_values: BuiltTensor | None = None
     loaded_bytes: _Count = 0
     loader_ran: bool = False
     truncated: _Text = ""
@@ -102,7 +102,7 @@ class Matrix(_Record, frozen=True):
 
 
 class CacheKind(_Record, frozen=True):
-    """It has the fields of a `Cache`."""
+    """A CacheKind has the fields of a `Cache`."""
 
     layers: _Layers
     heads: _Size
@@ -133,11 +133,11 @@ class Started(_Record, frozen=True):
 class Answer(_Record, frozen=True):
     outcome: Literal["loads", "refused", "crashed", "inconclusive"]
     stage: Literal["config", "build", "load", "process", "cache", "profile", "allocate", "decode"]
-    """This is the last that was begun."""
+    """`stage` is the last stage that was begun."""
     error: _Text = ""
     raised_in: _Text = ""
     failed_module: _Text = ""
-    matrices: Annotated[tuple[Matrix, ...], Field(max_length=2000)] = ()
+    matrices: Annotated[tuple[BuiltMatrix, ...], Field(max_length=2000)] = ()
     caches: Annotated[tuple[CacheKind, ...], Field(max_length=100)] = ()
     rank_bytes: _Count = 0
     stand_ins: _Lines = ()

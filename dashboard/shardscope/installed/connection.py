@@ -55,7 +55,7 @@ def _sources() -> dict[str, str]:
 
 
 def _first_line() -> str:
-    """It is typed at Python's prompt, since an argument would not survive a command such as ssh."""
+    """Return the worker's start as a line for Python's prompt, since an argument would not survive ssh."""
     program = f"""import sys
 sys.path[:] = filter(None, sys.path)
 server = sys.modules["shardscope_worker.server"] = type(sys)("shardscope_worker.server")
@@ -68,7 +68,7 @@ server.main()"""
 
 
 class _Process:
-    """This is the running command, with all that it starts. A socket, unlike a pipe, can time out."""
+    """A _Process is the running command, with all that it starts. A socket, unlike a pipe, can time out."""
 
     def __init__(self, command: str) -> None:
         path = os.path.expanduser(command)
@@ -102,7 +102,7 @@ class _Process:
         raise TimeoutError
 
     def end(self) -> str:
-        """Return the last lines that it printed."""
+        """End the command with all that it started, and return the last lines that it printed."""
         family = []
         with suppress(psutil.Error):
             family = psutil.Process(self.popen.pid).children(recursive=True)
@@ -128,7 +128,7 @@ class Worker:
     def __init__(self, command: str) -> None:
         self.command = command
         self.remembered: dict[object, Any] = {}
-        """Its users keep results here that hold until the engine's files change."""
+        """The worker's users keep results here that hold until the engine's files change."""
         self._process: _Process | None = None
         self._lock = threading.Lock()
         self._installed: dict[str, list[Any]] = {}
@@ -162,7 +162,7 @@ class Worker:
         keep_imports: bool = False,
         progress: Progress = lambda text: None,
     ) -> Any:
-        """Return what `function` of `worker/` does, through JSON, when it runs in a fork of the warm `setup`.
+        """Run `function` of `worker/` in a fork of the warm `setup`, and return its result through JSON.
 
         With `keep_imports`, the warm process then imports what the function did. That must not start CUDA.
         """

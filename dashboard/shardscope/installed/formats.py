@@ -5,19 +5,19 @@ from collections.abc import Iterable
 
 from shardscope.core.formats import SIXTEEN_BIT, UNKNOWN_FORMAT, WHOLE, Block, Format
 from shardscope.core.numbers import ceil_div
-from shardscope.installed.answers import Matrix
+from shardscope.installed.answers import BuiltMatrix
 
 _FINER = (1, 2, 4, 8)
 
 
-def stored_bits(matrix: Matrix) -> int:
-    """The result is rounded down to a width that formats have, since a tensor may be padded as it is made."""
+def stored_bits(matrix: BuiltMatrix) -> int:
+    """Return the bits of a value, rounded down to a width that formats have, since a tensor may be padded."""
     bits = 8 * matrix.values.bytes / (sum(matrix.rows) * matrix.columns * (matrix.local_experts or 1))
     return next((width for width in (32, 16, 8, 6, 4, 3, 2) if bits >= width), 1)
 
 
-def format_of(matrix: Matrix, known: Iterable[Format]) -> Format:
-    """A format that is `known` from the config is preferred, as those say more than tensors can."""
+def format_of(matrix: BuiltMatrix, known: Iterable[Format]) -> Format:
+    """Return the matrix's format, preferring one that is `known` from the config, which says more than tensors."""
     if stored_bits(matrix) >= 16:
         became_fp8 = matrix.loaded_values and matrix.loaded_values.bytes < matrix.values.bytes
         return next((format for format in known if format.method == "online" and became_fp8), SIXTEEN_BIT)
@@ -26,7 +26,7 @@ def format_of(matrix: Matrix, known: Iterable[Format]) -> Format:
     return min(alike, key=lambda format: format.kind != seen.kind, default=seen)
 
 
-def loaded_block(matrix: Matrix, stored: Block | None, expected: Block | None) -> Block | None:
+def loaded_block(matrix: BuiltMatrix, stored: Block | None, expected: Block | None) -> Block | None:
     """Return the stored block, or the finer one that the number of this rank's scales calls for.
 
     A shard narrower than a block has one scale either way, so there the block that our rules expect counts.
@@ -43,7 +43,7 @@ def loaded_block(matrix: Matrix, stored: Block | None, expected: Block | None) -
     return min(fitting, key=lambda block: bool(matrix.rows[0] % block[0] or matrix.columns % block[1]))
 
 
-def _has_scales_for(matrix: Matrix, block: Block) -> bool:
+def _has_scales_for(matrix: BuiltMatrix, block: Block) -> bool:
     across = ceil_div(matrix.columns, block[1])
     if block[0] == 1:  # Kernels keep the scales of groups either way round.
         return _scale_count(matrix) == sum(matrix.rows) * across
@@ -51,11 +51,11 @@ def _has_scales_for(matrix: Matrix, block: Block) -> bool:
     return matrix.scales is not None and matrix.scales.shape[-2:] in [(count, across) for count in down]
 
 
-def _scale_count(matrix: Matrix) -> int:
+def _scale_count(matrix: BuiltMatrix) -> int:
     return math.prod(matrix.scales.shape) // (matrix.local_experts or 1) if matrix.scales else 0
 
 
-def _seen(matrix: Matrix) -> Format:
+def _seen(matrix: BuiltMatrix) -> Format:
     bits, count, rows = stored_bits(matrix), _scale_count(matrix), sum(matrix.rows)
     is_float8, scale_type = "float8" in matrix.values.dtype, matrix.scales.dtype if matrix.scales else ""
     if not count or bits not in (4, 8):

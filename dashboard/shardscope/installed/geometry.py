@@ -6,7 +6,7 @@ from dataclasses import replace
 from shardscope.core.formats import Block
 from shardscope.core.numbers import round_up
 from shardscope.engines.placement import Footprint
-from shardscope.installed.answers import Matrix
+from shardscope.installed.answers import BuiltMatrix
 from shardscope.installed.formats import loaded_block, stored_bits
 from shardscope.model.weights import Parallel, Role, Weight
 from shardscope.sharding.geometry import Cut, Split
@@ -14,7 +14,7 @@ from shardscope.sharding.geometry import Cut, Split
 _TILES = (1, 8, 16, 32, 64, 128, 256, 512)
 
 
-def split_of(weight: Weight, matrix: Matrix, tp: int, expected_block: Block | None) -> Split:
+def split_of(weight: Weight, matrix: BuiltMatrix, tp: int, expected_block: Block | None) -> Split:
     ranks = matrix.tp_size if matrix.experts or matrix.tp_size > 1 else tp
     by_columns = weight.parallel is Parallel.ROW
     sliced = matrix.columns < weight.columns or sum(matrix.rows) < weight.rows
@@ -40,7 +40,7 @@ def split_of(weight: Weight, matrix: Matrix, tp: int, expected_block: Block | No
     return _padded_in_processing(split, matrix)
 
 
-def _padded_in_processing(split: Split, matrix: Matrix) -> Split:
+def _padded_in_processing(split: Split, matrix: BuiltMatrix) -> Split:
     """Kernels repack values into shapes of their own, so the padded shape is found from how many there are."""
     loaded = matrix.loaded_values
     if loaded is None:
@@ -62,7 +62,7 @@ def _padded_in_processing(split: Split, matrix: Matrix) -> Split:
     return split.padded_to(part_rows=n // len(split.rows) if by_part else 0, rows=n, columns=k)
 
 
-def footprint_of(split: Split, matrix: Matrix, ranks_per_copy: int) -> Footprint:
+def footprint_of(split: Split, matrix: BuiltMatrix, ranks_per_copy: int) -> Footprint:
     """Share out the engine's own count of bytes by what they are for."""
     weight, (rows, columns) = split.weight, split.shape
 

@@ -26,7 +26,7 @@ _STARTING = ("config", "build", "cache", "profile", "allocate", "decode")
 
 
 def placements_from(launch: Launch, whole: Answer, stages: Sequence[Answer]) -> Placements:
-    """`whole` is the answer for one GPU. `stages` has those of the pipeline, up to the first that stops."""
+    """Place the weights by the answer for one GPU (`whole`) and the stages' answers, up to the first that stops."""
     model = as_built(launch.model, whole)
     launch = replace(launch, model=model)
     expected = _by_rules(launch)
@@ -125,7 +125,7 @@ def _placed(launch: Launch, built: Built, by_rules: Placements) -> Placement:
         if matrix.truncated:
             message = f"{weight.name} loads without an error, but {matrix.truncated}"
             findings.append(_finding(Status.UNSAFE, weight.name, message))
-        elif _is_cut(split) and not vouched_for:
+        elif split.stays_cut and not vouched_for:
             message = f"the split cuts the scale blocks of {weight.name}, and its loader could not be run"
             findings.append(_finding(Status.UNKNOWN, weight.name, message))
     findings.sort(key=lambda finding: -finding.status.severity)
@@ -136,10 +136,6 @@ def _placed(launch: Launch, built: Built, by_rules: Placements) -> Placement:
 
 def _geometry(split: Split) -> tuple[object, ...]:
     return split.shape, split.block, split.axis, split.ep_size
-
-
-def _is_cut(split: Split) -> bool:
-    return any(split.cut_blocks(part, loaded=True) for part in range(len(split.rows)))
 
 
 def _changes(split: Split, kernel: str) -> Iterator[Finding]:
@@ -191,7 +187,7 @@ def _refusal(answer: Answer, placed: Mapping[str, Placement], expected: Placemen
     if answer.stage == "config" or not suspects:
         return _stopped(answer)
     verb = "crashes" if answer.outcome == "crashed" else "stops"
-    culprit = min(suspects, key=lambda name: not ((split := placed[name].split) and _is_cut(split)))
+    culprit = min(suspects, key=lambda name: not ((split := placed[name].split) and split.stays_cut))
     message = f"it {verb} at {culprit} while {DOING[answer.stage]}, in {answer.raised_in}"
     return _finding(Status.REFUSED, culprit, message, answer.error)
 

@@ -21,14 +21,14 @@ from shardscope.model.weights import Model
 MAX_STAGES = 16
 """Each pipeline stage is built on its own."""
 _BUILD_OPTIONS = ("max_num_seqs", "max_num_batched_tokens", "language_model_only", "speculative")
-"""They can change whether the model is built, and have no field of their own in a question."""
+"""These options can change whether the model is built, and have no field of their own in a question."""
 _PASSED = re.compile(r"(VLLM|SGLANG)_(?!.*(PLUGIN|PATH|DIR|ROOT|FOLDER|FILE|HOST|_IP|KEY|CONFIG|USAGE))\w+")
 """The engine's own variables reach it, unless they name code, files or hosts."""
 
 
 @lru_cache(maxsize=64)
 def digest(model: Model) -> str:
-    """Two models whose config files share this digest get the same answers."""
+    """Digest the config files. Two models with one digest get the same answers."""
     text = json.dumps(dict(model.documents), sort_keys=True).replace("NaN", "null")  # As a review saves it.
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -39,13 +39,13 @@ def config_files(model: Model) -> dict[str, Any]:
 
 
 def on_one_gpu(launch: Launch) -> Question:
-    """Its answer gives the whole matrices, which a layout that is refused never builds."""
+    """Return the question whose answer gives the whole matrices, which a layout that is refused never builds."""
     forced: dict[str, Any] = {"moe_backend": launch.backends.moe, "linear_backend": launch.backends.linear}
     return Question(config=digest(launch.model), engine=str(launch.release), sm=launch.gpu.sm, **forced)
 
 
 def for_each_stage(launch: Launch, *, whole: bool = True) -> list[Question]:
-    """Unless `whole`, the user's other arguments and variables are left out."""
+    """Return a question for each stage. Unless `whole`, the user's other arguments and variables are left out."""
     layout, cache = launch.layout, launch.cache
     options: dict[str, Any] = {"tp": layout.tp, "ep": layout.ep, "pp": layout.pp, "dcp": cache.dcp}
     if launch.release.engine == "vllm":  # SGLang's DP ranks are independent copies.
@@ -60,7 +60,7 @@ def for_each_stage(launch: Launch, *, whole: bool = True) -> list[Question]:
 
 
 def about_the_start(launch: Launch, limits: Mapping[str, Any], *, whole: bool = True) -> Question | None:
-    """Return None where no dry run is made. `limits` are the options that the command adds to the launch's."""
+    """Return the question for a dry run, if one is made. `limits` are the options that the command adds."""
     if launch.release.engine != "vllm" or launch.layout.pp * launch.layout.dp > 1:
         return None
     if launch.passed.fits_length:
@@ -98,8 +98,7 @@ def beyond_stand_ins(launch: Launch) -> str:
         "SGLang's decode context parallelism": is_sglang and launch.cache.dcp > 1,
         "a forced linear back end in SGLang": is_sglang and backends.linear != AUTO,
     }
-    found = [part for part, applies in parts.items() if applies]
-    return listed(found, "or") if found else ""
+    return listed((part for part, applies in parts.items() if applies), "or")
 
 
 def engine_options(launch: Launch, question: Question) -> dict[str, Any]:

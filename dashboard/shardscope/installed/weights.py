@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardscope.core.formats import Format
-from shardscope.installed.answers import Answer, Matrix
+from shardscope.installed.answers import Answer, BuiltMatrix
 from shardscope.installed.formats import format_of
 from shardscope.model.caches import Cache
 from shardscope.model.quantization.detection import read_scheme
@@ -26,11 +26,11 @@ _PARALLEL = {"row": Parallel.ROW, "experts_down": Parallel.ROW, "replicated": Pa
 
 class Built(NamedTuple):
     weight: Weight
-    matrix: Matrix
+    matrix: BuiltMatrix
 
 
-def built_weights(model: Model, matrices: Iterable[Matrix], whole: Sequence[Matrix]) -> list[Built]:
-    """Return one for all the layers that share a shape and a kernel. `whole` holds the same matrices on one GPU."""
+def built_weights(model: Model, matrices: Iterable[BuiltMatrix], whole: Sequence[BuiltMatrix]) -> list[Built]:
+    """Make one weight of all the layers that share a shape and a kernel. `whole` has the matrices on one GPU."""
     merged: dict[object, Built] = {}
     known = _known_formats(model, whole)
     expert_formats: dict[object, Format] = {}
@@ -74,7 +74,7 @@ def as_built(model: Model, whole: Answer) -> Model:
     )
 
 
-def _worth_drawing(matrix: Matrix) -> bool:
+def _worth_drawing(matrix: BuiltMatrix) -> bool:
     """Routers, convolutions and the like only count as bytes."""
     last = matrix.module.rpartition(".")[2]
     if matrix.kind in ("embedding", "head"):
@@ -83,8 +83,8 @@ def _worth_drawing(matrix: Matrix) -> bool:
     return bool(matrix.layers or _TOWER.search(matrix.module)) and not (is_router or "conv" in last)
 
 
-def _counterpart(matrix: Matrix, whole: Sequence[Matrix]) -> Matrix:
-    def kind(each: Matrix) -> tuple[object, ...]:
+def _counterpart(matrix: BuiltMatrix, whole: Sequence[BuiltMatrix]) -> BuiltMatrix:
+    def kind(each: BuiltMatrix) -> tuple[object, ...]:
         return each.module, each.kind, len(each.rows), each.experts
 
     first = set(matrix.layers[:1])
@@ -93,7 +93,7 @@ def _counterpart(matrix: Matrix, whole: Sequence[Matrix]) -> Matrix:
     )
 
 
-def _known_formats(model: Model, whole: Sequence[Matrix]) -> list[Format]:
+def _known_formats(model: Model, whole: Sequence[BuiltMatrix]) -> list[Format]:
     weights = list(model.weights)
     if not model.described:
         guesses = [_weight(matrix, []) for matrix in whole if matrix.layers]
@@ -101,7 +101,7 @@ def _known_formats(model: Model, whole: Sequence[Matrix]) -> list[Format]:
     return [format for format in dict.fromkeys(weight.format for weight in weights) if format.quantized]
 
 
-def _weight(matrix: Matrix, known: list[Format]) -> Weight:
+def _weight(matrix: BuiltMatrix, known: list[Format]) -> Weight:
     role, module = _role(matrix), matrix.module
     unwrapped = re.sub(r"(?<!\})\.linear$", "", module)  # Some layers wrap the matrix.
     *_, parent, projection = f".{unwrapped}".split(".")
@@ -118,7 +118,7 @@ def _weight(matrix: Matrix, known: list[Format]) -> Weight:
     return Weight(name, role, *shape, matrix.layers, (module,), format_of(matrix, known), matrix.experts)
 
 
-def _role(matrix: Matrix) -> Role:
+def _role(matrix: BuiltMatrix) -> Role:
     if matrix.kind in ("embedding", "head"):
         return Role.VOCAB
     if matrix.experts:
@@ -129,7 +129,7 @@ def _role(matrix: Matrix) -> Role:
     return next((role for pattern, role in _ROLES.items() if re.search(pattern, within)), Role.MLP)
 
 
-def _parts(matrix: Matrix, projection: str) -> tuple[Part, ...]:
+def _parts(matrix: BuiltMatrix, projection: str) -> tuple[Part, ...]:
     sizes = matrix.total_rows
     if len(sizes) == 1:
         is_vocabulary = matrix.kind in ("embedding", "head")

@@ -44,7 +44,7 @@ def resolve_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def no_gpu_reason() -> str:
-    """Return an empty text if torch sees a GPU."""
+    """Tell why torch sees no GPU, or return an empty text if it sees one."""
     if torch.cuda.is_available():
         return ""
     if not torch.version.cuda:
@@ -60,7 +60,7 @@ def no_gpu_reason() -> str:
 
 
 def _driver_too_old(version: int, needed: str) -> str:
-    """A driver gives 12080 as its `version` if it supports CUDA 12.8."""
+    """Say what to install. A driver gives 12080 as its `version` if it supports CUDA 12.8."""
     major, minor = version // 1000, version % 1000 // 10
     least = _LEAST_DRIVER.get(int(needed.partition(".")[0]))
     driver = f"driver {least} or later" if least else f"a driver for CUDA {needed}"
@@ -116,7 +116,7 @@ def free_bytes(device: torch.device) -> int:
         return torch.cuda.mem_get_info(device)[0] + cached
     import psutil  # here, so that GPU runs work without it
 
-    return min(psutil.virtual_memory().available, *_container_room(), 2**62)
+    return min([psutil.virtual_memory().available, *_container_room()])
 
 
 @contextmanager
@@ -147,7 +147,7 @@ def release_memory() -> None:
 
 
 def _container_room(root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
-    """A container is killed at its own limit, whatever the host has free."""
+    """Yield the bytes left under a container's limit, at which it is killed whatever the host has free."""
     for names in _CGROUP_FILES:
         with suppress(OSError, ValueError):
             limit, used, stat = ((root / name).read_text() for name in names)

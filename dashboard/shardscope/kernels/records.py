@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 Progress = Callable[[float, str], None]
-"""It is told the share done and the next step, and cancels the run by raising."""
+"""A Progress is told the share done and the next step, and cancels the run by raising."""
 
 ROUNDING = 1e-5
 """Float32 sums taken in another order can explain this relative error."""
 
 
 def unwatched(share: float, step: str) -> None:
-    """Nobody follows this run."""
+    """Report the progress to nobody."""
 
 
 def stage(progress: Progress, start: float, stop: float) -> Progress:
@@ -69,7 +69,7 @@ class Outcome:
     title: str
     description: str
     planned: bool
-    """This is what the plan's engine does."""
+    """The plan's engine uses this strategy."""
     error: float
     rank_bytes: int
     """The bytes are of one such layer, with all of its experts, on the fullest rank."""
@@ -93,7 +93,7 @@ class Proof:
     processes: int
     tokens: int
     experts: int
-    """So many were run, or 0 for a dense layer."""
+    """`experts` counts those that were run, and is 0 for a dense layer."""
     device: str
     quantization_error: float
     """This error is the unsharded checkpoint's, against the 16-bit weights."""

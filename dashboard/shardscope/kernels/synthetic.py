@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def synthetic_weights(shape: tuple[int, ...], seed: int, device: torch.device) -> Tensor:
-    """bfloat16 [..., N, K]. `ShardJob.code` writes out the same steps, and a test holds the two together."""
+    """Return bfloat16 [..., N, K]. `ShardJob.code` writes out the same steps, and a test holds the two together."""
     generator = torch.Generator(device).manual_seed(seed)
 
     def gains(*size: int) -> Tensor:

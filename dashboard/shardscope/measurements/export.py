@@ -23,7 +23,7 @@ _NOT_LEFT_ALONE = re.compile(
 
 
 def to_csv(runs: pd.DataFrame) -> str:
-    """The text begins with a BOM, without which Excel garbles anything but ASCII."""
+    """Write the runs with a leading BOM, without which Excel garbles anything but ASCII."""
     columns = []
     for name, field in RUN_FIELDS.items():
         cells = runs[name].astype(object).where(runs[name].notna(), "").tolist()

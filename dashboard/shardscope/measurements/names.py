@@ -37,14 +37,14 @@ _HUB_CACHE = re.compile(r"models--([^/]+?)--([^/]+)")
 
 
 def same_checkpoint(name: str, other: str) -> bool:
-    """Hub ids must be equal. Where one name is a folder or a bare name, equal last parts will do."""
+    """Compare two Hub ids whole, or only the last parts if one name is a folder or a bare name."""
     (owner, base), (other_owner, other_base) = _owner_and_base(name), _owner_and_base(other)
     return base == other_base and (owner == other_owner or not owner or not other_owner)
 
 
 @lru_cache(maxsize=4096)
 def model_key(name: str) -> str:
-    """Checkpoints of one model share a key, whoever quantized or tuned them."""
+    """Return a key that the checkpoints of one model share, whoever quantized or tuned them."""
     base = _owner_and_base(name)[1]
     words = [word for word in re.split(r"[-_+\s]+", base) if not _VARIANT_WORD.fullmatch(word)]
     return "".join(words) or base

@@ -42,7 +42,7 @@ class Price:
 
     @property
     def communication(self) -> Span | None:
-        """The total is None if one of the collectives was not timed."""
+        """Sum the collectives' times, or return None if one of them was not timed."""
         return None if None in self.times else Span.total(filter(None, self.times))
 
     @property
@@ -99,8 +99,8 @@ class Price:
     def _collectives(self) -> Figure:
         if not self.times:
             return Figure("Communication", "published", "none", "")
-        counted = Counter(zip(self.traffic.collectives, self.times, strict=True))
-        details = [_described(collective, time, count) for (collective, time), count in counted.items()]
+        repeats = Counter(zip(self.traffic.collectives, self.times, strict=True))
+        details = [_described(collective, time, count) for (collective, time), count in repeats.items()]
         gpu, timed = self.plan.gpu, timed_gpu(self.plan.gpu)
         near = timed is not None and timed.name != gpu.name
         if timed and any(self.times):
@@ -148,7 +148,7 @@ def price_note(tokens: int) -> str:
 
 
 def _described(collective: Collective, time: Span | None, count: int) -> str:
-    """A description reads like '2 × all-reduce of 384 KiB over 8 GPUs, 83–156 µs each'."""
+    """Return a text such as '2 × all-reduce of 384 KiB over 8 GPUs, 83–156 µs each'."""
     size = ("at most " if collective.operation is Operation.ALL_TO_ALL else "") + _size(collective.size_bytes)
     where = f"{collective.ranks} GPUs" + (" across nodes" if collective.crosses_nodes else "")
     what = f"{collective.operation} of {size} over {where}, {time or NOT_TIMED}"

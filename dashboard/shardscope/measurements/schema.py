@@ -166,13 +166,13 @@ def appended(old: pd.DataFrame | None, *new: pd.DataFrame) -> pd.DataFrame:
 
 
 def without(table: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """The result holds the rows of `table` that are not in `other`, value for value."""
+    """Return the rows of `table` that are not in `other`, value for value."""
     digests, others = (pd.util.hash_pandas_object(each, index=False) for each in (table, other))
     return table[~digests.isin(others)].reset_index(drop=True)
 
 
 def with_source(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Rows that name no source get the name of the file that they have come from."""
+    """Give the file's name to the rows that name no source."""
     return table.assign(source=table["source"].mask(table["source"] == "", name))
 
 

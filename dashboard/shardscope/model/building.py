@@ -39,7 +39,7 @@ _NOW_IN_TRANSFORMERS = ("deepseek_v2", "deepseek_v3", "phi3", "phimoe")
 def model_from_documents(
     documents: Mapping[str, Any], name: str = "", origin: str = "own", source: str = ""
 ) -> Model:
-    """`documents` holds the parsed config.json, and the side files if there are any."""
+    """Build a model from the parsed config.json, and the side files if there are any."""
     documents = _own_copy(documents)
     tensors = Tensors.of(documents)
     config = Fields(tensors.settle_config(documents["config.json"]))

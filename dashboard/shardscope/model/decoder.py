@@ -33,7 +33,7 @@ _ROLES = {role.value: role for role in Role} | {
 
 
 def up_projection(width: int, *, gated: bool) -> tuple[str, tuple[Part, ...]]:
-    """Return its name and parts."""
+    """Return the name and the parts of an MLP's first projection."""
     names = ("gate", "up") if gated else ("up",)
     return f"{'_'.join(names)}_proj", tuple(Part(name, width) for name in names)
 
@@ -93,14 +93,14 @@ class Decoder(Stack):
         self.top_k = 0
         self.tied = False
         self.quantization: Mapping[str, Any] | None = None
-        """The engines take this in place of the config's `quantization_config`, if they rewrite it."""
+        """`quantization` replaces the config's `quantization_config`, where the engines rewrite that."""
 
     def assume(self, **defaults: Any) -> None:
         """Assume what transformers, and so the engines, take for fields that the config leaves out."""
         self.text = self.text.with_defaults(defaults)
 
     def assume_sliding(self, period: int) -> None:
-        """Unless the config lists its layers, all but the last of every `period` have a sliding window."""
+        """Unless the config lists its layers, give all but the last of every `period` a sliding window."""
         full = self.every(period)
         self.assume(layer_types=["full_attention" if n in full else "sliding_attention" for n in self.layers])
 

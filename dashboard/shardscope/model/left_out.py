@@ -14,7 +14,7 @@ _ROUTERS = ("gate", "router", "shared_expert_gate")
 
 
 def parse_patterns(ignore: str | Iterable[str]) -> list[str]:
-    """Spaces separate patterns, and so do commas outside a regular expression."""
+    """Split the entries at spaces, and at commas outside a regular expression."""
     entries = list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
     if not all(isinstance(entry, str) for entry in entries):
         raise ShardscopeError("ignore must list names or patterns of weights, such as ['mlp.down_proj'].")

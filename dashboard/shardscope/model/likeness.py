@@ -48,7 +48,7 @@ def is_read_like_another(model: Model) -> bool:
 
 
 def reading_notes(model: Model) -> Iterator[str]:
-    """Return what the reader should know about how the config was understood."""
+    """Yield what the reader should know about how the config was understood."""
     if not model.described:
         example = f", such as {like}" if (like := closest_family(model)) else ""
         way = f"read the config as an architecture that it is built like{example}"

@@ -68,7 +68,7 @@ def _read(source: ModelSource, like: str | None) -> Model:
 
 
 def model_from_name(name: str, *, use_token: bool = False) -> Model:
-    """Return a preset, or else a model on the Hub. Never a path."""
+    """Return a preset, or else a model on the Hub. The name is never taken for a path."""
     hub = parse_hub_id(name)
     if preset := find_preset(hub.name if hub else name):
         return load_preset(preset)
@@ -107,7 +107,7 @@ def _model_from_hub(hub: HubModel, use_token: bool) -> Model:
 
 
 def model_from_path(path: Path, resolve: Callable[[str], Path] = Path, like: str | None = None) -> Model:
-    """A folder's tensors have a say; a config.json speaks alone. `resolve` may refuse a file's path."""
+    """Read a folder with its tensors' headers, or a config.json alone. `resolve` may refuse a file's path."""
     configs = config_paths(path)
     files, folder = {file.name: read_bytes(file, MAX_CONFIG_BYTES) for file in configs}, configs[0].parent
     model = model_from_files(files, _name_of(folder))
@@ -162,7 +162,7 @@ def _parse(files: Mapping[str, bytes | str]) -> dict[str, Any]:
 
 
 def _role(file: str, document: Mapping[str, Any]) -> str | None:
-    """Return None for a checkpoint's other files. A damaged side file keeps its role, so that its fault is named."""
+    """Tell which config file this is, if any. A damaged side file keeps its role, so that its fault is named."""
     if not document:
         raise ShardscopeError(f"{file} is empty.")
     if "architectures" in document or file == "config.json":

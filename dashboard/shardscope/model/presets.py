@@ -18,7 +18,7 @@ def _files() -> dict[str, Path]:
 
 
 def presets() -> tuple[str, ...]:
-    """Return their names, which are Hub ids unless they start with 'example/'."""
+    """Return the presets' names, which are Hub ids unless they start with 'example/'."""
     return tuple(_files())
 
 

@@ -10,8 +10,7 @@ from shardscope.checkpoints.matrices import Matrix, group_tensors, plain_name
 from shardscope.checkpoints.stores import HubStore
 from shardscope.checkpoints.survey import Survey, and_more, survey
 from shardscope.core.errors import ShardscopeError
-from shardscope.core.formats import WHOLE, Format
-from shardscope.core.numbers import ceil_div
+from shardscope.core.formats import WHOLE, Format, scale_grid
 from shardscope.model.building import model_from_documents
 from shardscope.model.fields import Fields, text_fields
 from shardscope.model.likeness import read_like
@@ -19,7 +18,7 @@ from shardscope.model.tensors import TENSORS, Tensors
 from shardscope.model.weights import Model, Parallel, Role, Weight
 
 MAX_SENTENCES = 3
-"""No more are shown of each kind. One wrong field makes many tensors wrong."""
+"""No more faults of one kind are shown, since one wrong field makes many tensors wrong."""
 
 _BY_HEADERS = ("awq", "gptq")
 
@@ -58,7 +57,7 @@ def int_bits(format: Format) -> int:
 
 
 def ways_to_store(weight: Weight) -> list[list[Expected]]:
-    """Return a module for each part, or one for all; and for experts the same again, in stacks."""
+    """List how a checkpoint may store the weight: by part or fused, and experts singly or in stacks."""
     modules = weight.modules
     if weight.experts and len(modules) > 1:
         modules = modules[-1:] if weight.parallel is Parallel.ROW else modules[:-1]
@@ -152,7 +151,7 @@ class _Check:
             self._wrong_shape(extra.values.name, f"is beyond the config's {weight.experts} experts")
 
     def _may_be_absent(self, weight: Weight, module: str) -> bool:
-        """Some layers use their keys as values, or the indexer of an earlier layer."""
+        """Tell whether a layer may lack the module, by using its keys as values or an earlier layer's indexer."""
         keys_as_values = module.endswith("v_proj") and self._text.values.get("attention_k_eq_v") is True
         return keys_as_values or "indexer" in weight.name
 
@@ -194,8 +193,7 @@ class _Check:
         if scales is None:
             self.misread.setdefault("is quantized, but has no scales", []).append(matrix.values.name)
             return
-        sides = zip(shape, format.block or (), strict=True)
-        needed = math.prod(ceil_div(size, side) if side else 1 for size, side in sides)
+        needed = math.prod(scale_grid(*shape, format.block or (WHOLE, WHOLE)))
         held = math.prod(scales.shape) // (matrix.experts or 1)
         # A fused matrix may keep one scale for each of its parts.
         if held != needed and not (format.block == (WHOLE, WHOLE) and held <= 3):

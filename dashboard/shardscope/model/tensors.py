@@ -70,7 +70,7 @@ class Tensors:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """They hold for any engine and layout. A tensor of the wrong type is cast, or left unset, in silence."""
+        """Return the faults, whatever the engine and layout. A misread tensor is silently cast or left unset."""
         kinds = (
             ("FILES", Status.REFUSED, self.damage),
             ("TENSORS", Status.REFUSED, self.misshapen),

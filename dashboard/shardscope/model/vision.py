@@ -33,7 +33,7 @@ class Tower(Stack):
         self.model.unsplit.append(Unsplit((), 2 * values))
 
     def blocks(self, attention: Sequence[str], mlp: Sequence[str], *, width: int = 0) -> None:
-        """Each list names the modules that go in, then the one that comes out. Three in `mlp` make it gated.
+        """Add the blocks. Each list names the inputs, then the one that comes out. Three in `mlp` make it gated.
 
         An empty list stands for layers that the engines never quantize.
         """

@@ -64,9 +64,9 @@ class Weight:
     has_bias: bool = False
     """`has_bias` is stated only for experts, where it rules kernels out."""
     holds_latents: bool = False
-    """Its parts are MLA's query and KV latents."""
+    """The weight's parts are MLA's query and KV latents."""
     absorbed: bool = False
-    """MLA folds it into the queries and the output instead of running it as a layer."""
+    """MLA folds the weight into the queries and the output instead of running it as a layer."""
     convolved_rows: int = 0
     """`convolved_rows` counts the rows that go through DeltaNet's convolution: Q, K and V."""
 
@@ -96,12 +96,12 @@ class Weight:
 
     @property
     def projection(self) -> str:
-        """`projection` is 'down_proj' for 'experts.down_proj[INT8 1×128]'."""
+        """Return 'down_proj' for 'experts.down_proj[INT8 1×128]'."""
         return self.name.partition("[")[0].rpartition(".")[2]
 
     @property
     def fused_module(self) -> str:
-        """`fused_module` is the engine's name for the layer that holds all the parts, with {} for the layer."""
+        """Return the engine's name for the layer that holds all the parts, with {} for the layer."""
         if self.experts:
             return self.modules[0].rpartition(".0.")[0]
         if len(self.modules) > 1:
@@ -119,8 +119,8 @@ class Unsplit:
     """An engine may keep a router's values in another precision."""
 
 
-class WhatIf(TypedDict, total=False):
-    """A WhatIf holds the keywords of `load_model` that change a model."""
+class WhatIfKeywords(TypedDict, total=False):
+    """These keywords of `load_model` change a model."""
 
     like: str
     quantize: str
@@ -143,7 +143,7 @@ class Model:
     origin: str = "own"
     """`origin` is 'preset' or 'hub' if `name` alone finds it again; otherwise 'own'."""
     stated_architecture: str = field(default="", repr=False)
-    """The config states this one, which differs if the model is read `like` another."""
+    """The config's own architecture differs from `architecture` if the model is read `like` another."""
     source: str = field(default="", repr=False)
     top_k: int = field(default=0, repr=False)
     caches: tuple[Cache, ...] = field(default=(), repr=False)
@@ -164,9 +164,9 @@ class Model:
     cache_value_bytes: int = field(default=2, repr=False)
     context: Context = field(default=Context(), repr=False)
     remote_code: bool = field(default=False, repr=False)
-    """The engines need --trust-remote-code to read it."""
+    """The engines need --trust-remote-code to read the config."""
     base: "Model | None" = field(default=None, repr=False)
-    what_if: WhatIf = field(default_factory=WhatIf, repr=False)
+    what_if: WhatIfKeywords = field(default_factory=WhatIfKeywords, repr=False)
 
     @property
     def unchanged(self) -> "Model":
@@ -178,7 +178,7 @@ class Model:
 
     @property
     def main_format(self) -> Format:
-        """`main_format` is the quantized format that holds the most values, if there is one."""
+        """Return the quantized format that holds the most values, if there is one."""
         values: dict[Format, int] = {}
         for weight in self.weights:
             if weight.format != SIXTEEN_BIT:

@@ -15,7 +15,7 @@ from shardscope.model.fields import Fields, text_fields
 from shardscope.model.left_out import left_out, parse_patterns
 from shardscope.model.likeness import read_like
 from shardscope.model.quantization.detection import AT_LOAD, AT_LOAD_FORMATS
-from shardscope.model.weights import Model, Role, Weight, WhatIf
+from shardscope.model.weights import Model, Role, Weight, WhatIfKeywords
 
 FORMATS = ("fp8_tensor", "fp8_channel", "fp8_block", "mxfp8", "mxfp4", "nvfp4", "int4_group")
 MLP_WIDTHS = (
@@ -71,7 +71,7 @@ def what_if(
     ignore: str | Iterable[str] | None = None,
     like: str | None = None,
 ) -> Model:
-    """The keywords are those of `load_model`. What they leave unsaid stays as an earlier what-if had it."""
+    """Apply the keywords of `load_model`. What they leave unsaid stays as an earlier what-if had it."""
     earlier = model.what_if
     kept = [] if at_load else earlier.get("ignore", [])
     patterns = kept if ignore is None else parse_patterns(ignore)
@@ -98,14 +98,14 @@ def what_if(
     }
     if quantize is not None and quantize not in FORMATS:
         raise ShardscopeError(f"Unknown format {quantize!r}. Give {listed(FORMATS, 'or')}.")
-    given = cast(WhatIf, {key: value for key, value in asked.items() if value})
+    given = cast(WhatIfKeywords, {key: value for key, value in asked.items() if value})
     changed = model_from_documents(_rewritten(model, given), model.name, source=model.source)
     if patterns and not changed.main_format.quantized:
         raise ShardscopeError(f"ignore leaves nothing of {model.name} to quantize.")
     return replace(changed, base=base, what_if=given)
 
 
-def _rewritten(model: Model, asked: WhatIf) -> dict[str, Any]:
+def _rewritten(model: Model, asked: WhatIfKeywords) -> dict[str, Any]:
     documents = copy.deepcopy(dict(model.documents))
     config = documents["config.json"]
     for name, value in asked.get("edit", {}).items():
@@ -129,7 +129,7 @@ def _rewritten(model: Model, asked: WhatIf) -> dict[str, Any]:
 
 
 def needs_new_checkpoint(model: Model) -> bool:
-    """Quantizing at load is the one change that leaves the checkpoint as it is."""
+    """Tell whether the what-if changes the checkpoint, as every one does but quantizing at load."""
     asked = model.what_if
     requantized = ("quantize" in asked or "block" in asked) and "at_load" not in asked
     saved = [change for change in _saved_changes(model) if not change.endswith(" at load")]
@@ -156,7 +156,7 @@ def parse_edits(entries: Iterable[str]) -> dict[str, int]:
 
 
 def changes_made(model: Model) -> list[str]:
-    """These phrases tell people how the model differs from the checkpoint that it is named after."""
+    """Word how the model differs from the checkpoint that it is named after."""
     asked = model.what_if
     changes = [*_saved_changes(model), *(f"{name} = {size}" for name, size in asked.get("edit", {}).items())]
     if "quantize" in asked:
@@ -170,7 +170,7 @@ def changes_made(model: Model) -> list[str]:
 
 
 def _saved_changes(model: Model) -> list[str]:
-    """A review of version 1 holds only the changed config, with these phrases in it."""
+    """Return the phrases that a review of version 1 kept in its changed config."""
     changes = model.documents["config.json"].get("what_if")
     return [change for change in changes if isinstance(change, str)] if isinstance(changes, list) else []
 
@@ -212,7 +212,7 @@ def _text_fields(config: dict[str, Any]) -> dict[str, Any]:
     return cast(dict[str, Any], text_fields(Fields(config)).values)
 
 
-def _quantization(model: Model, asked: WhatIf) -> dict[str, Any]:
+def _quantization(model: Model, asked: WhatIfKeywords) -> dict[str, Any]:
     kind, block, at_load = asked["quantize"], asked.get("block"), "at_load" in asked
     if model.main_format != SIXTEEN_BIT:
         raise ShardscopeError(
@@ -239,7 +239,7 @@ def _is_never_quantized(weight: Weight) -> bool:
 
 
 def _skipped_modules(model: Model, patterns: Sequence[str]) -> list[str]:
-    """Each is named in full, since that is the one spelling that every engine and dialect reads alike."""
+    """Name each module to skip in full, which is the one spelling that every engine and dialect reads alike."""
     ignored = left_out(model, patterns) if patterns else {}
     modules = []
     for weight in model.weights:

@@ -36,12 +36,12 @@ class Design:
     sizes: dict[str, tuple[int, int]]
     config: dict[str, Any]
     files: tuple[WeightFile, ...]
-    """There are none if nothing needs to change."""
+    """There are no files if nothing needs to change."""
     notes: tuple[str, ...]
 
 
 def design(asked: Plan, found: Survey, name: str) -> Design:
-    """`asked` is the launch, with the source's model or a what-if of it. The result is called `name`."""
+    """Design the checkpoint `name` for the launch `asked`, which has the source's model or a what-if of it."""
     source, changes = asked.model.unchanged, asked.model.what_if
     _check_request(asked.model)
     _check_scale_names(asked)
@@ -120,7 +120,7 @@ def _check_scale_names(plan: Plan) -> None:
 
 
 def _working(plan: Plan, keep: bool) -> Plan:
-    """With `keep`, sizes that work are not improved on."""
+    """Return the plan with the least padding that works. With `keep`, sizes that work are not improved on."""
     padded = None if keep and plan.works else least_padding(plan)
     if padded and padded.works:
         return padded

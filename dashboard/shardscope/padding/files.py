@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shardscope.checkpoints.headers import INDEX, TensorHeader, dtype_bits
-from shardscope.padding.pieces import Error, Piece
+from shardscope.padding.pieces import Piece, SquaredError
 from shardscope.padding.reader import Reader, Writer
-from shardscope.padding.source import Source
+from shardscope.padding.source import SourceFolder
 
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".onnx_data", ".h5", ".msgpack")
 _OTHER_COPIES = ("original", "onnx", "metal", "params.json")
@@ -36,7 +36,7 @@ class WeightFile:
 
 
 def lay_out(name: str, pieces: Iterable[Piece]) -> WeightFile:
-    """Wide types go first, so that each tensor starts on a multiple of its own size."""
+    """Put the wide types first, so that each tensor starts on a multiple of its own size."""
 
     def order(piece: Piece) -> tuple[int, int]:
         return -dtype_bits(piece.outputs[-1].dtype), piece.source.start
@@ -58,7 +58,7 @@ def lay_out(name: str, pieces: Iterable[Piece]) -> WeightFile:
 
 def write_weights(
     file: WeightFile, source: Path, out: BinaryIO, advance: Callable[[int], None]
-) -> tuple[int, dict[str, Error]]:
+) -> tuple[int, dict[str, SquaredError]]:
     """Return the checksum of what was written, and the error of each tensor that was quantized."""
     errors = {}
     with open(source / file.name, "rb") as stream:
@@ -79,7 +79,7 @@ def index_of(files: Iterable[WeightFile]) -> dict[str, object]:
     }
 
 
-def side_files(source: Source, written: Iterable[str]) -> tuple[list[str], list[str]]:
+def side_files(source: SourceFolder, written: Iterable[str]) -> tuple[list[str], list[str]]:
     """Return the files to copy, and those to leave out, such as other copies of the weights."""
     copy: list[str] = []
     left_out: list[str] = []

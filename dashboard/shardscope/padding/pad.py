@@ -18,9 +18,9 @@ from shardscope.model.tensor_check import with_tensors
 from shardscope.padding.design import Design, design
 from shardscope.padding.dialects import WITHOUT_CALIBRATION
 from shardscope.padding.files import OTHER_WEIGHTS, side_files
-from shardscope.padding.pieces import Error
+from shardscope.padding.pieces import SquaredError
 from shardscope.padding.result import Padded
-from shardscope.padding.source import Source
+from shardscope.padding.source import SourceFolder
 from shardscope.padding.workspace import Job, Workspace
 from shardscope.planning.planner import plan
 
@@ -74,7 +74,7 @@ def pad(
                 return Padded(remote.plan, remote.sizes, nbytes=nbytes, notes=remote.notes)
             # It is designed again from the files, since a preset has only some of its config's fields.
             store = FolderStore(str(download_folder(store.model, ["*"], OTHER_WEIGHTS)), Path)
-        folder = Source(Path(store.name))
+        folder = SourceFolder(Path(store.name))
         result = designed(store)
         if not result.files:
             return Padded(result.plan, notes=result.notes)
@@ -91,7 +91,7 @@ def pad(
         return Padded(result.plan, result.sizes, nbytes=nbytes, notes=tuple(notes))
     errors, overall = workspace.write(job, progress), None
     if errors:
-        overall = Error(*map(sum, zip(*errors.values(), strict=True))).relative
+        overall = SquaredError(*map(sum, zip(*errors.values(), strict=True))).relative
         name, worst = max(errors.items(), key=lambda item: item[1].relative)
         notes.append(
             f"Quantization error (measured here): {overall:.2%} overall, and at most {worst.relative:.2%}, in {name}."

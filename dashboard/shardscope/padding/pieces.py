@@ -13,8 +13,8 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.padding.reader import CHUNK_BYTES, Reader, Writer
 
 
-class Error(NamedTuple):
-    """An Error holds sums of squares: of what quantizing changed, and of the weights."""
+class SquaredError(NamedTuple):
+    """A SquaredError holds sums of squares: of what quantizing changed, and of the weights."""
 
     difference: float
     weights: float
@@ -29,7 +29,7 @@ class Piece:
     source: TensorHeader
     outputs: tuple[TensorHeader, ...]
     """The outputs are in the order in which they are written. Where they start is settled with their file."""
-    write: Callable[[Reader, Writer], Error | None]
+    write: Callable[[Reader, Writer], SquaredError | None]
 
     @property
     def nbytes(self) -> int:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from shardscope.checkpoints.headers import TensorHeader
 from shardscope.core.errors import ShardscopeError
-from shardscope.core.numbers import ceil_div
+from shardscope.core.formats import scale_grid
 from shardscope.model.weights import Role
 from shardscope.padding.dialects import Dialect
-from shardscope.padding.pieces import Error, Piece, reshaped
+from shardscope.padding.pieces import Piece, SquaredError, reshaped
 from shardscope.padding.reader import Reader, Writer
 from shardscope.padding.targets import Target
 
@@ -40,8 +40,7 @@ class Quantizer:
             )
         if format.kind == "mxfp8" and columns % format.group:
             raise ShardscopeError(f"{values.name} cannot be {format.label}: it has {columns} columns.")
-        tall, wide = format.block or (1, 1)
-        grid = ceil_div(rows, tall), ceil_div(columns, wide) if wide else 1
+        grid = scale_grid(rows, columns, format.block or (1, 1))
         outputs: list[TensorHeader] = []
         for module in self._modules():
             outputs.append(reshaped(values, (rows, columns), f"{module}.weight", "F8_E4M3"))
@@ -50,7 +49,7 @@ class Quantizer:
 
     @property
     def _has_known_names(self) -> bool:
-        """The engines look for this family's experts under the names that `_modules` gives."""
+        """Tell whether the engines look for this family's experts under the names that `_modules` gives."""
         first = self._modules()[0]
         return any(first.endswith(module.partition("{}")[2]) for module in self.target.weight.modules)
 
@@ -74,7 +73,7 @@ class Quantizer:
         return [f"{parent}.{expert}.{name}" for expert in range(matrix.experts) for name in names]
 
     def _matrices(self, reader: Reader) -> Iterator["Tensor"]:
-        """Return one for each of `_modules`."""
+        """Yield a matrix for each of `_modules`."""
         import torch
 
         from shardscope.kernels.devices import resolve_device
@@ -95,7 +94,7 @@ class Quantizer:
             else:
                 yield w
 
-    def _write(self, reader: Reader, out: Writer) -> Error:
+    def _write(self, reader: Reader, out: Writer) -> SquaredError:
         import torch
 
         from shardscope.kernels.quantize.dispatch import quantize
@@ -110,4 +109,4 @@ class Quantizer:
             changed = quantized.dequantize()[: w.shape[0], : w.shape[1]].sub_(w)
             difference += changed.square_().sum().item()
             weights += w.float().square().sum().item()
-        return Error(difference, weights)
+        return SquaredError(difference, weights)

@@ -15,7 +15,7 @@ class Padded:
     sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """Each field of the config that grew is given as it was and as it is."""
     path: Path | None = None
-    """There is none if nothing was written: in a dry run, or where nothing needs to change."""
+    """There is no path if nothing was written: in a dry run, or where nothing needs to change."""
     nbytes: int = 0
     error: float | None = None
     """The error of quantizing is the norm of the change over the norm of the weights."""

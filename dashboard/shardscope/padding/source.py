@@ -16,8 +16,8 @@ class SourceChanged(ShardscopeError):
     """What was read of the source may not belong together."""
 
 
-class Source:
-    """Make it before anything is read of the folder, so that no change can slip in unseen."""
+class SourceFolder:
+    """A SourceFolder is made before anything is read of the folder, so that no change can slip in unseen."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

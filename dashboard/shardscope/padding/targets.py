@@ -34,9 +34,9 @@ class Target:
     weight: Weight
     padded: Weight
     parts: int
-    """The matrix holds so many of the weight's parts, one after the other."""
+    """The matrix holds this many of the weight's parts, one after the other."""
     block: str
-    """This is the module around it, such as a layer's `mlp`, in plain spelling."""
+    """`block` is the module around the matrix, such as a layer's `mlp`, in plain spelling."""
 
     @property
     def grows_rows(self) -> bool:

@@ -21,23 +21,23 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.core.files import sync_folder
 from shardscope.core.numbers import gib
 from shardscope.padding.files import WeightFile, index_of, write_weights
-from shardscope.padding.pieces import Error
+from shardscope.padding.pieces import SquaredError
 from shardscope.padding.reader import CHUNK_BYTES
-from shardscope.padding.source import Source, SourceChanged, restrict
+from shardscope.padding.source import SourceChanged, SourceFolder, restrict
 
 _SPARE_BYTES = 2**20
 _FILES_AT_ONCE = 4 if (os.cpu_count() or 1) >= 4 else 2
-"""Some are read and padded while others wait for the disk."""
+"""Some files are read and padded while others wait for the disk."""
 
 
 @dataclass(frozen=True)
 class Job:
-    source: Source
+    source: SourceFolder
     config: Mapping[str, Any]
     weights: Sequence[WeightFile]
     side_files: Sequence[str]
     quantizes: bool
-    """If it does, a whole matrix is in memory, and torch has every core."""
+    """If the job quantizes, a whole matrix is in memory, and torch has every core."""
 
     @property
     def nbytes(self) -> int:
@@ -49,7 +49,7 @@ class Job:
         self.source.check_unchanged(("config.json", INDEX, *weights, *self.side_files))
 
     def fingerprint(self) -> str:
-        """The fingerprint is the same only for runs that write the same weights."""
+        """Return a digest that is the same only for runs that write the same weights."""
         digest = hashlib.sha256(json.dumps(self.config).encode())
         for file in self.weights:
             digest.update(f"{self.source.stamps.get(file.name)}".encode() + file.header)
@@ -81,7 +81,7 @@ class Workspace:
                 f"There is not enough free space for {self.shown}: it needs {gib(needed)}, and {gib(free)} is free."
             )
 
-    def write(self, job: Job, progress: bool) -> dict[str, Error]:
+    def write(self, job: Job, progress: bool) -> dict[str, SquaredError]:
         """Return the error of each tensor that was quantized."""
         try:
             drafts = self._claim(job)
@@ -135,7 +135,7 @@ class _Drafts:
     folder: Path
     receipts: Path
 
-    def write(self, progress: bool) -> dict[str, Error]:
+    def write(self, progress: bool) -> dict[str, SquaredError]:
         job, source = self.job, self.job.source.folder
         self.receipts.mkdir(0o700, exist_ok=True)
         self._make_folder(Path())
@@ -157,7 +157,7 @@ class _Drafts:
 
     @contextmanager
     def _create(self, path: Path, originals: Iterable[str]) -> Iterator[BinaryIO]:
-        """The file is no more readable than the source's `originals`, and is on the disk when the block ends."""
+        """Create a file that is no more readable than the source's `originals`, and sync it when the block ends."""
         path.unlink(missing_ok=True)
         with open(path, "xb") as file:
             restrict(path, (self.job.source.folder / name for name in originals))
@@ -165,7 +165,7 @@ class _Drafts:
             file.flush()
             os.fsync(file.fileno())
 
-    def _write_all_weights(self, progress: bool) -> dict[str, Error]:
+    def _write_all_weights(self, progress: bool) -> dict[str, SquaredError]:
         total = sum(file.nbytes - len(file.header) for file in self.job.weights)
         units: dict[str, Any] = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}
         stopping = threading.Event()
@@ -187,13 +187,13 @@ class _Drafts:
                 pool.shutdown(cancel_futures=True)
         return {name: error for finished in writing for name, error in finished.result().items()}
 
-    def _write_weights(self, file: WeightFile, advance: Callable[[int], None]) -> dict[str, Error]:
+    def _write_weights(self, file: WeightFile, advance: Callable[[int], None]) -> dict[str, SquaredError]:
         draft, receipt = self.folder / file.name, self.receipts / f"{file.name}.receipt"
         with suppress(FileNotFoundError, ValueError):
             checksum, noted = json.loads(receipt.read_bytes())
             if checksum == _checksum(draft):
                 advance(file.nbytes - len(file.header))
-                return {name: Error(*sums) for name, sums in noted.items()}
+                return {name: SquaredError(*sums) for name, sums in noted.items()}
         with self._create(draft, [file.name]) as out:
             checksum, errors = write_weights(file, self.job.source.folder, out, advance)
         self.job.check_source()

@@ -78,7 +78,7 @@ class Padder:
             raise unknown_tensor(name, f"is {width:g} wide, where the config has {target.width}")
 
     def _grow(self, tensor: TensorHeader, unit: Block, fill: int | None, *, exact: bool = False) -> Piece:
-        """`unit` is the rows and columns of the matrix that one entry stands for. Scales may cover fewer."""
+        """Pad a tensor in which one entry stands for `unit` rows and columns. Scales may cover fewer."""
         target = self.target
         side = unit[0 if target.grows_rows else 1]
         if side == WHOLE:
@@ -111,7 +111,7 @@ class Padder:
 
     @property
     def _middle(self) -> int:
-        """Packed integers are unsigned, and zero is in the middle."""
+        """Return the code of zero, which lies in the middle since packed integers are unsigned."""
         return 1 << (self._bits - 1)
 
     def _values(self, tensor: TensorHeader) -> Piece:

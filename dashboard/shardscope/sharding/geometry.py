@@ -7,7 +7,7 @@ from typing import Literal
 from shardscope.core.formats import Block
 from shardscope.model.weights import Parallel, Weight
 
-Axis = Literal["rows", "columns"]
+WeightAxis = Literal["rows", "columns"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,15 +75,15 @@ class Split:
     """`block` is the scale grid after loading: the checkpoint's, unless it was refined."""
 
     @property
-    def axis(self) -> Axis | None:
-        """`axis` is the axis that is sliced, or None if every rank holds whole matrices."""
+    def axis(self) -> WeightAxis | None:
+        """Return the axis that is sliced, or None if every rank holds whole matrices."""
         if self.tp_size == 1 or self.weight.parallel is Parallel.REPLICATED:
             return None
         return "rows" if self.weight.parallel is Parallel.COLUMN else "columns"
 
     @property
     def shape(self) -> tuple[int, int]:
-        """`shape` is [N, K] as allocated on every rank."""
+        """Return [N, K] as allocated on every rank."""
         return sum(cut.allocated for cut in self.rows), self.columns.allocated
 
     @property
@@ -92,8 +92,18 @@ class Split:
 
     @property
     def padded(self) -> bool:
-        """Some rank holds zeros."""
+        """Tell whether some rank holds zeros."""
         return any(cut.span(self.tp_size - 1).padding for cut in (*self.rows, self.columns))
+
+    @property
+    def block_side(self) -> int:
+        """Return the loaded block's side along the sliced axis, or 1 where nothing can be cut."""
+        return (self.block[self.axis == "columns"] or 1) if self.block and self.axis else 1
+
+    @property
+    def stays_cut(self) -> bool:
+        """Tell whether a shard's edge runs through a block even after refinement."""
+        return any(self.cut_blocks(part, loaded=True) for part in range(len(self.rows)))
 
     def shard(self, rank: int) -> Shard:
         ep_rank, tp_rank = divmod(rank, self.tp_size)
@@ -109,7 +119,7 @@ class Split:
     def cut_blocks(self, part: int = 0, *, loaded: bool = False) -> tuple[int, ...]:
         """Return indices, along the sliced axis, of the blocks that a shard edge runs through.
 
-        On the checkpoint's grid, or with `loaded` on the grid after refinement.
+        The grid is the checkpoint's, or with `loaded` the one after refinement.
         """
         block = self.block if loaded else self.weight.format.block
         if block is None or self.axis is None:

@@ -32,12 +32,12 @@ class Layout:
 
     @property
     def caches(self) -> int:
-        """This many groups of ranks each keep a KV cache of their own."""
+        """Count the groups of ranks that keep a KV cache of their own."""
         return self.dp * self.attention_dp * self.replicas
 
     @property
     def label(self) -> str:
-        """The label reads like 'TP8', 'TP8 EP8' or '2× TP4'."""
+        """Return a label such as 'TP8', 'TP8 EP8' or '2× TP4'."""
         sizes = {"DP": self.dp, "PP": self.pp, "EP": self.ep, "attention DP": self.attention_dp}
         words = [f"TP{self.tp}", *(f"{name}{size}" for name, size in sizes.items() if size > 1)]
         return (f"{self.replicas}× " if self.replicas > 1 else "") + " ".join(words)

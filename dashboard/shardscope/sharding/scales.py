@@ -13,9 +13,6 @@ def scale_source(split: Split, part: int, position: int) -> int:
     A rank takes scales from the block in which its shard starts, and then counts blocks from its own first
     value. That is right only if the shard starts on an edge of the loaded grid.
     """
-    side = split.block[split.axis == "columns"] if split.block and split.axis else 0
-    if side < 2:
-        return position
-    step = cut_of(split, part).step
+    side, step = split.block_side, cut_of(split, part).step
     start = position // step * step
     return (start // side + (position - start) // side) * side

@@ -14,7 +14,7 @@ from shardscope.kernels.products import timing
 from shardscope.kernels.products.alternatives import (
     MOST_ERROR,
     PRODUCT_FORMATS,
-    Alternative,
+    TimedShard,
     alternatives,
     sampled,
 )
@@ -86,7 +86,7 @@ def tensor_cores(monkeypatch):
 def test_torch_accepts_our_operands_and_they_mean_the_decoded_product(
     tensor_cores, format, size, padded, parts
 ):
-    (product,) = tensor_cores(format, Alternative("Shard", size, padded, parts, experts=3))
+    (product,) = tensor_cores(format, TimedShard("Shard", size, padded, parts, experts=3))
     assert product.refusal == ""
     assert 0 < product.error < MOST_ERROR / 3
     assert (product.timing.op, product.timing.padded_n) == ("scaled_mm", parts * padded[0])
@@ -98,7 +98,7 @@ def test_torch_accepts_our_operands_and_they_mean_the_decoded_product(
 def test_a_refused_shape_is_a_result_beside_its_padded_twin(tensor_cores, format, size):
     # Two experts of 232 rows would pass as 464, so the shape must be tried on one.
     plain, padded = tensor_cores(
-        format, *(Alternative(str(to), size, to, experts=2) for to in (size, (256, 512)))
+        format, *(TimedShard(str(to), size, to, experts=2) for to in (size, (256, 512)))
     )
     assert (plain.timing, "divisible by 16" in plain.refusal) == (None, True)
     assert padded.timing.median_us > 0

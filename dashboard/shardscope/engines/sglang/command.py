@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shardscope.engines.invocation import Flag, Flags, Invocation, model_flags, option_flags
+from shardscope.engines.invocation import Flag, Invocation, NamedFlags, model_flags, option_flags
 from shardscope.engines.launch import Launch
 from shardscope.engines.sglang.rules import ATTENTION_DP_FLAG_SINCE
 
@@ -46,8 +46,8 @@ def _is_for_fp4(launch: Launch) -> bool:
     return launch.model.main_format.kind == "nvfp4" or not launch.release.since(since)
 
 
-def _speculative_flags(config: Mapping[str, Any]) -> Flags:
-    """vLLM's config describes one chain of drafted tokens."""
+def _speculative_flags(config: Mapping[str, Any]) -> NamedFlags:
+    """Spell vLLM's speculative config, which describes one chain of drafted tokens, as SGLang's flags."""
     method, steps = str(config.get("method", "draft_model")), config.get("num_speculative_tokens")
     values = {"algorithm": _ALGORITHMS.get(method, method.upper()), "draft-model-path": config.get("model")}
     if type(steps) is int:
@@ -56,7 +56,7 @@ def _speculative_flags(config: Mapping[str, Any]) -> Flags:
     return {flag.name: flag for flag in flags}
 
 
-def rendezvous(address: str, node_rank: int) -> Flags:
+def rendezvous(address: str, node_rank: int) -> NamedFlags:
     return {"address": Flag("--dist-init-addr", f"{address}:{RENDEZVOUS_PORT}")}
 
 

@@ -20,7 +20,7 @@ _ATTENTION_GROUP = (Role.ATTENTION, Role.MAMBA, Role.DELTANET, Role.VISION)
 
 
 def effective_layout(layout: Layout, backends: Backends) -> Layout:
-    """An all-to-all back end overwrites EP with TP."""
+    """Return the layout as SGLang takes it: an all-to-all back end overwrites EP with TP."""
     if layout.dp > 1 and layout.attention_dp > 1:
         raise ShardscopeError("SGLang cannot combine dp with attention_dp. Use replicas instead of dp.")
     return layout if backends.a2a == AUTO else replace(layout, ep=layout.tp)
@@ -39,7 +39,7 @@ def ranks(launch: Launch, weight: Weight) -> tuple[int, int] | None:
 
 
 def fuses_shared_expert(launch: Launch) -> bool:
-    """A shared expert just like the routed ones is stored and run as one more of them, on every EP rank."""
+    """Tell whether the shared expert is stored and run as one more routed expert, on every EP rank."""
     fuses = Quirk.FUSED_SHARED_EXPERT in launch.quirks and launch.layout.ep == 1
     if launch.backends.a2a != AUTO or not (fuses or Quirk.ALWAYS_FUSED_SHARED_EXPERT in launch.quirks):
         return False
@@ -53,7 +53,7 @@ def fuses_shared_expert(launch: Launch) -> bool:
 
 
 def _runs_trtllm(launch: Launch) -> bool:
-    """Its experts go to FlashInfer TRT-LLM, which fuses no shared expert with them."""
+    """Tell whether the experts go to FlashInfer TRT-LLM, which fuses no shared expert with them."""
     format, quirks = launch.model.main_format, launch.quirks
     by_default = (
         (format.kind, format.method) == ("nvfp4", "modelopt")
@@ -82,7 +82,7 @@ def notes(launch: Launch) -> Iterator[str]:
 
 
 def stage_sizes(layers: int, stages: int) -> list[int]:
-    """Spare layers go to the last stages."""
+    """Count each stage's layers. Spare ones go to the last stages."""
     share, spare = divmod(layers, stages)
     return [share + (stage >= stages - spare) for stage in range(stages)]
 

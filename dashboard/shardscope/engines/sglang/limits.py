@@ -16,7 +16,7 @@ PREFILL_GRAPHS_SINCE = "0.5.10"
 DCP_SINCE = "0.5.15"
 DEEPEP_RESERVE_SINCE = "0.5.16"
 _TEXT_ONLY = ("Gemma3ForConditionalGeneration", "Llama4ForConditionalGeneration")
-"""It takes no images for these unless told to."""
+"""SGLang takes no images for these architectures unless told to."""
 
 
 def batch(launch: Launch) -> Batch:
@@ -52,7 +52,7 @@ def refusals(launch: Launch) -> Iterator[Finding]:
 
 
 def _reserve_mib(launch: Launch) -> float:
-    """This is SGLang's rule of thumb for activations and CUDA graphs, from `arg_groups/memory_hook.py`."""
+    """Apply SGLang's rule of thumb for activations and CUDA graphs, from `arg_groups/memory_hook.py`."""
     layout, (tokens, sequences) = launch.layout, batch(launch)
     has_graphs = not launch.cache.enforce_eager
     reserve = 512 + 1.5 * max(tokens, 2048) + 128 * layout.tp * layout.pp + 2 * sequences * has_graphs

@@ -24,7 +24,7 @@ def select_linear_kernel(layer: LayerState) -> None:
 
 
 def reads_method(layer: LayerState) -> bool:
-    """The tables go by format, and SGLang has loaders of its own for these methods."""
+    """Tell whether the tables apply. If SGLang has a loader of its own for the method, report that instead."""
     if (method := layer.format.method) in ("auto-round", "quark"):
         return not layer.report(common.UNMODELLED, what=f"{method} in SGLang")
     return True

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardscope.engines.backends import AUTO, marlin_by_environment
-from shardscope.engines.invocation import Flag, Flags, Invocation, model_flags, option_flags
+from shardscope.engines.invocation import Flag, Invocation, NamedFlags, model_flags, option_flags
 from shardscope.engines.launch import Launch
 from shardscope.engines.options import BACKENDS, LAYOUT, MEMORY, options_in
 from shardscope.engines.vllm.layout import BLOCKS_AT_LOAD_SINCE
@@ -30,7 +30,7 @@ def invocation(launch: Launch, options: Mapping[str, Any]) -> Invocation:
     return Invocation(("vllm", "serve"), flags, {FORCE_MARLIN: "1"} if by_variable else {})
 
 
-def rendezvous(address: str, node_rank: int) -> Flags:
+def rendezvous(address: str, node_rank: int) -> NamedFlags:
     headless = {"headless": Flag("--headless")} if node_rank else {}
     return {"address": Flag("--master-addr", address), **headless}
 

@@ -15,7 +15,7 @@ UNMODELLED_BACKENDS = (
     "flashinfer_moe_ep_mega_deep_gemm",
     "hpc",
 )
-"""They are not modelled with any format."""
+"""These back ends are not modelled with any format."""
 
 
 def select_expert_kernel(experts: Experts) -> None:

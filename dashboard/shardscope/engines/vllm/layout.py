@@ -49,7 +49,7 @@ def padded_vocabulary(launch: Launch, tokens: int, ranks: int) -> int:
 
 
 def stage_sizes(layers: int, stages: int) -> list[int]:
-    """Spare layers go to the stages before the last, which has the LM head."""
+    """Count each stage's layers. Spare ones go to the stages before the last, which has the LM head."""
     share, spare = divmod(layers, stages)
     return [share + (stages - 1 - spare <= stage < stages - 1) for stage in range(stages)]
 

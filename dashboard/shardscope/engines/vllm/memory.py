@@ -29,7 +29,7 @@ NVLINK_COLLECTIVE_BYTES = 1890 * MIB
 NVLINK_COMMUNICATOR_BYTES = 840 * MIB
 """NCCL takes this before vLLM first looks at the memory, so its own figures leave it out."""
 GRAPH_BYTES_PER_LAYER = 22 * MIB
-"""This holds the graphs of all sizes up to `LARGEST_GRAPH` tokens."""
+"""These bytes hold the graphs of all sizes up to `LARGEST_GRAPH` tokens."""
 LARGEST_GRAPH = 512
 BUFFER_BYTES = 110 * MIB
 SAMPLER_BYTES_PER_LOGIT = 14.0
@@ -37,7 +37,7 @@ SORTING_SAMPLER_BYTES_PER_LOGIT = 37.6
 INDEXER_PREFILL_CONTEXTS = 40
 """Sparse attention gathers keys into a buffer of this many whole contexts."""
 MULTIPROCESSORS = {80: 108, 86: 82, 89: 142, 120: 188, 121: 48}
-"""They are those of the A100, RTX 3090, L40S, RTX PRO 6000 and DGX Spark, by compute capability."""
+"""The counts are those of the A100, RTX 3090, L40S, RTX PRO 6000 and DGX Spark, by compute capability."""
 
 SORT_FREE_SAMPLER_SINCE = "0.17"
 GRAPHS_COUNTED_SINCE = "0.20"
@@ -46,7 +46,7 @@ NEW_RUNNER_SINCE = "0.29"
 """Before this release the new model runner, where it is used, reserves nothing for CUDA graphs."""
 MLA_WORKSPACE_SINCE = "0.25"
 MLA_WORKSPACE_COUNTED_SINCE = "0.33"
-"""Before this, it is allocated after the cache is sized, out of what the fraction leaves."""
+"""Before this release, the workspace is allocated after the cache is sized, out of what the fraction leaves."""
 
 
 def reserve(
@@ -150,7 +150,7 @@ def _communicates(launch: Launch) -> bool:
 
 
 def _baseline_bytes(launch: Launch) -> int:
-    """This much is taken before vLLM first looks at the free memory."""
+    """Return the bytes that are taken before vLLM first looks at the free memory."""
     over_nvlink = _communicates(launch) and has_nvlink(launch.gpu)
     return CUDA_CONTEXT_BYTES + (NVLINK_COMMUNICATOR_BYTES if over_nvlink else 0)
 

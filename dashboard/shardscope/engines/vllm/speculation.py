@@ -26,7 +26,7 @@ METHODS = {
     "dspark": vllm("0.25"),
     "dfly": vllm("0.35"),
 }
-"""They are `SpeculativeMethod` of config/speculative.py. A name such as ernie_mtp means mtp."""
+"""The methods are `SpeculativeMethod` of config/speculative.py. A name such as ernie_mtp means mtp."""
 _WITHOUT_WEIGHTS = ("ngram", "ngram_gpu", "suffix")
 _EAGLE = ("eagle", "eagle3")
 EAGLE_MLP_WIDTH = 4
@@ -43,9 +43,9 @@ class Mtp(NamedTuple):
 
     first: str = ""
     layers: int | None = None
-    """There are this many if the config does not say."""
+    """There are this many layers if the config does not say."""
     dense: bool = False
-    """They have an MLP where the model's last layer has experts."""
+    """The layers have an MLP where the model's last layer has experts."""
 
 
 _QWEN = Mtp(layers=1)
@@ -70,7 +70,7 @@ MTP = {
     "Qwen3_5MoeForConditionalGeneration": _QWEN,
     "Step3p5ForCausalLM": Mtp(dense=True),
 }
-"""They were read from `SpeculativeConfig.hf_config_override`."""
+"""The rows were read from `SpeculativeConfig.hf_config_override`."""
 
 
 def method_of(launch: Launch) -> str:
@@ -109,7 +109,7 @@ def check(found: Findings) -> None:
 
 
 def is_guessed(launch: Launch) -> bool:
-    """The draft is another checkpoint, whose size is only estimated."""
+    """Tell whether the draft is another checkpoint, whose size is only estimated."""
     return method_of(launch) in _EAGLE
 
 
@@ -156,7 +156,7 @@ def with_draft_layers(launch: Launch, stage: range) -> tuple[Sequence[Cache], ra
 
 
 def draft_bytes(launch: Launch, placed: Sequence[Placement]) -> int:
-    """An MTP layer shares the model's vocabulary, and is otherwise like its last layer."""
+    """Count a draft's bytes on a rank. An MTP layer shares the vocabulary, and is otherwise like the last layer."""
     if not (count := _draft_layers(launch)):
         return 0
     vocabulary, hidden = vocabulary_shape(placed)

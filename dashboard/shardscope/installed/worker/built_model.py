@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 Facts = dict[str, Any]
-"""These are the fields of a `Matrix` in `answers.py`."""
+"""Facts are the fields of a `BuiltMatrix` in `answers.py`."""
 Named = Iterable[tuple[str, torch.Tensor]]
 
 _PREFIXES = {"experts_up": ("w13", "w1_"), "experts_down": ("w2",)}
 
 
 class BuiltModel:
-    """It keeps one layer of each kind and makes the others aliases of it, so that each kind is processed once."""
+    """A BuiltModel keeps one layer of each kind, and makes the others its aliases, so each is processed once."""
 
     def __init__(self, model: Any, describe_experts: Callable[[Any], list[Facts]]) -> None:
         self.model = model
@@ -98,7 +98,7 @@ def _signature(layer: Any) -> Any:
 
 
 def _is_a(module: Any, name: str) -> bool:
-    """It goes by name, since both engines have these classes."""
+    """Test the module's class by name, since both engines have these classes."""
     return any(base.__name__ == name for base in type(module).__mro__)
 
 
@@ -193,7 +193,7 @@ def _size(tensor: torch.Tensor) -> int:
 
 
 def _bytes(tensors: Named) -> int:
-    """Views of one storage are not counted twice."""
+    """Count the tensors' bytes, but not twice for views of one storage."""
     used: dict[int, int] = {}
     with torch._C.DisableTorchFunction():
         for _, tensor in tensors:

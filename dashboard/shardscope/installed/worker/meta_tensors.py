@@ -95,7 +95,7 @@ def _signature(value: Any) -> Any:
 
 
 def storage_id(tensor: torch.Tensor) -> int:
-    """This tells a view, which `_is_view` does not in inference mode."""
+    """Identify the storage. That shows a view, which `_is_view` does not in inference mode."""
     return int(tensor.untyped_storage()._cdata)
 
 

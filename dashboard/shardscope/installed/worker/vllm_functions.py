@@ -25,7 +25,7 @@ def import_modules(modules: list[str]) -> None:
 
 
 def gpu() -> tuple[str, int]:
-    """Return its name and compute capability, or nothing and zero if there is none."""
+    """Return the GPU's name and compute capability, or nothing and zero if there is none."""
     import torch
 
     if not torch.cuda.is_available():

@@ -56,7 +56,7 @@ def _sharded_parameters(model: Any) -> Iterator[Sharded]:
 
 
 def _stored_shape(sharded: Sharded) -> list[int]:
-    """Work it back from the parameter on one GPU."""
+    """Work the checkpoint's shape back from the parameter on one GPU."""
     if not sharded.of_experts:
         return list(sharded.parameter.shape)
     method, transposed = sharded.module.quant_method, getattr(sharded.parameter, "is_transposed", False)

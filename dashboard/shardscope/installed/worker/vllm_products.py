@@ -22,7 +22,7 @@ def start(interpret: bool) -> None:
 
 
 def products(jobs: list[dict[str, Any]], interpret: bool) -> list[Any]:
-    """Each job has FP8 `x` [M, K] and `weight` [N, K], their scales, the `block`, and whether it is an `expert`."""
+    """Multiply each job's FP8 `x` [M, K] by its `weight` [N, K], given their scales and `block`."""
     from .tensor_json import decoded, encoded
 
     found: list[Any] = []

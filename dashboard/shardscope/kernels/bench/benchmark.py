@@ -13,7 +13,7 @@ from shardscope.core.numbers import ceil_div, round_up
 from shardscope.kernels.bench.peers import plain_expression, torchao_peer
 from shardscope.kernels.bench.timing import Samples, bytes_moved, time_in_turns
 from shardscope.kernels.devices import free_bytes, memory_for
-from shardscope.kernels.products.alternatives import MOST_ERROR, TOKENS, Alternative
+from shardscope.kernels.products.alternatives import MOST_ERROR, TOKENS, TimedShard
 from shardscope.kernels.products.timing import formats_on, time_products
 from shardscope.kernels.quantize.dispatch import quantize
 from shardscope.kernels.quantize.self_check import why_not_triton
@@ -65,13 +65,13 @@ class TimingGroup:
 
     timings: tuple[Timing, ...]
     failures: tuple[str, ...] = ()
-    """These should have run and did not, or gave a wrong result."""
+    """These calls should have run and did not, or gave a wrong result."""
     refusals: tuple[str, ...] = ()
     """The tensor cores do not take these shapes, which is a result too."""
 
 
 def input_shape(device: torch.device, sizes: Sizes) -> tuple[int, int]:
-    """On a GPU the input is eight times the L2 cache, or four if memory is short, so that GB/s is memory traffic."""
+    """On a GPU, take eight times the L2 cache, or four if memory is short, so that GB/s is memory traffic."""
     if device.type != "cuda":
         return sizes.side, sizes.side
     rows_in_cache = ceil_div(torch.cuda.get_device_properties(device).L2_cache_size, 2 * sizes.side)
@@ -166,7 +166,7 @@ def time_scaled_products(device: torch.device, sizes: Sizes) -> Iterator[TimingG
     for format in map(Format.of, formats_on(device)):
         for label, (size, padded) in SHARDS.items():
             shards = [
-                Alternative(title, size, shape, experts=sizes.experts)
+                TimedShard(title, size, shape, experts=sizes.experts)
                 for title, shape in (("unpadded", size), ("padded", padded))
             ]
             products = list(time_products(shards, format, tuple(TOKENS.values()), device, label))

@@ -38,7 +38,7 @@ def plain_expression(spec: Spec) -> Peer:
 
 
 def torchao_peer(spec: Spec) -> Peer | None:
-    """Return None if torchao is not installed, or has no such format."""
+    """Return torchao's quantizer, or None if torchao is not installed or has no such format."""
     # Importing torchao logs warnings about GPU extensions that these functions do not use.
     logging.disable(logging.WARNING)
     try:

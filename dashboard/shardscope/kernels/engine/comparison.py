@@ -10,7 +10,7 @@ _MOST_ROUNDED_APART = 0.05
 
 
 def compared(theirs: list[Tensor], ours: list[Tensor], cause: str = "") -> tuple[str, Result]:
-    """Give values first, then any scales. `cause` is given only for what it explains: neighbouring codes, and few."""
+    """Compare values, then any scales. `cause` is blamed only if few codes differ, each by one step."""
     pairs = list(zip(theirs, ours, strict=True))
     for their, our in pairs:
         if their.nbytes != our.nbytes:

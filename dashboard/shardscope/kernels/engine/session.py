@@ -43,7 +43,7 @@ class Session:
         self.gpu, self.sm = worker.call("vllm_functions.gpu", setup=SETUP)
 
     def call(self, function: str, *, on_gpu: bool = False, **arguments: Any) -> Any:
-        """Return what it does, or None if it raised, is missing, or needs a GPU that is not there.
+        """Return the function's result, or None if it raised, is missing, or needs a GPU that is not there.
 
         A dict among the arguments stands in for an object with those attributes.
         """

@@ -19,11 +19,10 @@ from shardscope.kernels.devices import device_name, full_precision, memory_for, 
 from shardscope.kernels.evaluation.loading import downloaded, load_network
 from shardscope.kernels.evaluation.study import ANSWER_TOKENS, EXAMPLE_PROMPT, Answer, Study, study_of
 from shardscope.kernels.evaluation.variants import networks_of, weight_error
-from shardscope.kernels.evaluation.writing import Writer, scores
+from shardscope.kernels.evaluation.writing import AnswerWriter, scores
 from shardscope.kernels.quantize.threads import unsplit_operators
 from shardscope.kernels.records import Progress, stage
 from shardscope.model.loading import config_paths, load_model
-from shardscope.model.weights import Weight
 from shardscope.planning.planner import GpuSource, plan
 
 MAX_ANSWER_TOKENS = 512
@@ -100,9 +99,10 @@ def run_study(
     if find_spec("transformers") is None:
         raise ShardscopeError("Running a model needs Transformers: pip install 'shardscope[evaluate]'.")
 
-    loaded = 4 * _values(model.weights)
+    loaded = 4 * sum(weight.values for weight in model.weights)
     vocabulary = max(weight.rows for weight in model.weights)
-    needed = loaded + 4 * _COPIES_OF_THE_MLPS * _values(study.weights) + _BYTES_FOR_LOGITS_A_WORD * vocabulary
+    copies = 4 * _COPIES_OF_THE_MLPS * sum(weight.values for weight in study.weights)
+    needed = loaded + copies + _BYTES_FOR_LOGITS_A_WORD * vocabulary
     advice = "Choose a smaller model."
     threads = torch.get_num_threads() if place.type == "cpu" else 1
     with memory_for(needed, place, advice), full_precision(place), unsplit_operators():
@@ -112,7 +112,7 @@ def run_study(
             )
             progress(0.2, "Loading the model")
             network, tokenizer = load_network(folder, model.name, place)
-        writer = Writer(network, tokenizer, prompt)
+        writer = AnswerWriter(network, tokenizer, prompt)
         networks = networks_of(study, network, stage(progress, 0.3, 0.55))
         streams = {each: writer.tokens(each) for each in networks.values()}
         written: dict[object, list[int]] = {each: [] for each in streams}
@@ -130,7 +130,3 @@ def run_study(
                 writer.text(written[each]), *scores(original, own), weight_error(network, each)
             )
     return {name: answers[each] for name, each in networks.items()}, device_name(place)
-
-
-def _values(weights: Iterable[Weight]) -> int:
-    return sum(weight.rows * weight.columns * weight.count * (weight.experts or 1) for weight in weights)

@@ -39,7 +39,7 @@ class Study:
 
     @property
     def strategies(self) -> dict[str, Strategy]:
-        """Each strategy is given as it applies to the first kind of MLP that has it."""
+        """Return each strategy as it applies to the first kind of MLP that has it."""
         found: dict[str, Strategy] = {}
         for strategies in self.layers:
             found |= {one.name: one for one in strategies if one.name not in found}
@@ -50,7 +50,7 @@ class Study:
         return [split.weight for naive, *_ in self.layers for split in naive.layer if split.block]
 
     def split(self, strategy: str, weight: Weight) -> Split:
-        """Expert parallelism leaves a dense MLP split plainly, so that is what a missing strategy means."""
+        """Return the weight's split under a strategy, or the plain one if it has none, as a dense MLP under EP."""
         chosen = (next((one for one in each if one.name == strategy), each[0]) for each in self.layers)
         return next(split for one in chosen for split in one.layer if split.weight.name == weight.name)
 
@@ -79,7 +79,7 @@ class Study:
 
 
 def study_of(plan: Plan) -> Study:
-    """`plan` is of a 16-bit model with a format chosen by `load_model(quantize=)`."""
+    """Make the study of a plan whose 16-bit model got its format from `load_model(quantize=)`."""
     model, tp = plan.model, plan.layout.tp
     if not model.described:
         raise ShardscopeError(

@@ -21,7 +21,7 @@ _PROJECTION = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class MlpParameter:
     """A target is a parameter that holds one or two parts of a weight, in whatever order Transformers keeps them."""
 
     parameter: nn.Parameter
@@ -44,7 +44,7 @@ class Target:
         return values
 
 
-def targets_in(network: nn.Module, study: Study) -> list[Target]:
+def targets_in(network: nn.Module, study: Study) -> list[MlpParameter]:
     """Find every weight of the study, or fail: a weight left out would make a strategy look better than it is."""
     targets = list(_candidates(network, study.weights))
     for weight in study.weights:
@@ -57,7 +57,7 @@ def targets_in(network: nn.Module, study: Study) -> list[Target]:
     return targets
 
 
-def _candidates(network: nn.Module, weights: list[Weight]) -> Iterator[Target]:
+def _candidates(network: nn.Module, weights: list[Weight]) -> Iterator[MlpParameter]:
     for name, parameter in network.named_parameters():
         found = _PROJECTION.search(plain_name(name.removesuffix(".weight")))
         if not found or found.end() < len(found.string) or TOWER.search(name):
@@ -71,7 +71,7 @@ def _candidates(network: nn.Module, weights: list[Weight]) -> Iterator[Target]:
                 # Llama 4 keeps its experts as [E, K, N] and does not say so.
                 transposed = getattr(holder, "is_transposed", type(holder).__name__ == "Llama4TextExperts")
                 fused = projection in ("gate_up_proj", "input_linear")
-                yield Target(
+                yield MlpParameter(
                     parameter, weight, fused, transposed, not getattr(holder, "is_concatenated", True)
                 )
 

@@ -11,7 +11,7 @@ from shardscope.kernels.quantize.threads import unsplit_operators
 
 MAX_PROMPT_TOKENS = 512
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
-"""They vary with the model and the release of Transformers."""
+"""The cache's name varies with the model and the release of Transformers."""
 PASSAGE = (
     "The town lies where the river meets the sea, and for three hundred years its people have lived by the tides. "
     "In the morning the boats go out, and in the evening they come back with fish, which is sold in the market "
@@ -23,10 +23,10 @@ PASSAGE = (
     "slices of bread, each of them gets three. Most young people now leave to study medicine, law or computer "
     "science, but many return when they have children of their own, because the air is clean and the streets are safe."
 )
-"""It is scored beside the answer, which alone is too short to tell two formats apart."""
+"""The passage is scored beside the answer, which alone is too short to tell two formats apart."""
 
 
-class Writer:
+class AnswerWriter:
     def __init__(self, network: Any, tokenizer: Any, prompt: str) -> None:
         self._tokenizer = tokenizer
         chat = [{"role": "user", "content": prompt}]

@@ -25,7 +25,7 @@ def find_tensor(store: Store, name: str, like: Weight) -> StoredMatrix:
 
 
 def find_matrix(checkpoint: Checkpoint, name: str) -> Matrix:
-    """The name is that of its values or of its module."""
+    """Find a matrix by the name of its values or of its module."""
     modules = {split_name(tensor)[0] for tensor in checkpoint}
     module, suffix = (name, "weight") if name in modules else split_name(name)
     if name in checkpoint and suffix not in VALUES:

@@ -26,7 +26,7 @@ def mean_squares(matrix: Tensor, cell: tuple[int, int]) -> Tensor:
 
 
 def error_map(difference: Tensor, sizes: Tensor, cell: tuple[int, int]) -> HeatMap:
-    """`sizes` are the mean squares that the error is relative to. A cell of zeros has no relative error."""
+    """Map the error relative to the mean squares `sizes`. A cell of zeros has no relative error."""
     errors = (mean_squares(difference, cell) / sizes).sqrt()
     return HeatMap(errors.cpu().numpy(), cell, (difference.shape[0], difference.shape[1]))
 

@@ -58,14 +58,14 @@ class ShardJob:
 
     @property
     def part_names(self) -> tuple[str, ...]:
-        """Parts of unlike size, such as Q, K and V, are run as the one matrix that they make."""
+        """Name the parts. Those of unlike size, such as Q, K and V, are run as the one matrix that they make."""
         names = tuple(part.name for part in self.split.weight.parts)
         alike = len({(span.size, span.allocated) for span in self.shard.rows}) == 1
         return names if alike else (", ".join(names),)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """This is the input's shape, without padding."""
+        """Return the input's shape, without padding."""
         shard = self.shard
         stack = (
             (min(len(shard.experts), self.most_experts or FEW_EXPERTS),) if self.split.weight.experts else ()
@@ -74,7 +74,7 @@ class ShardJob:
 
     @property
     def options(self) -> dict[str, object]:
-        """These keywords of `quantize` differ from its defaults."""
+        """Return the keywords of `quantize` that differ from its defaults."""
         format, parts = self.chosen_format, len(self.part_names)
         block = format.block or usual_block(format.kind)
         padded = self.shard.shape[0] // parts, self.shard.shape[1]
@@ -133,5 +133,5 @@ class ShardRun:
     padding_is_zero: bool
     scale_maps: tuple[HeatMap, ...]
     error_maps: tuple[HeatMap, ...]
-    """There is one for each part of the first matrix."""
+    """Each part of the first matrix has a map."""
     code: str

@@ -59,13 +59,13 @@ def run_shard(
 
 
 def with_all_experts_that_fit(job: ShardJob, free: int) -> ShardJob:
-    """A run may take half of the free bytes, and this leaves room to spare."""
+    """Take as many experts as fill a third of the free bytes. A run may take half."""
     one_expert = math.prod(job.spec.shape[-2:]) * _BYTES_A_VALUE
     return replace(job, most_experts=max(1, free // 3 // one_expert))
 
 
 def _job_for(stored: StoredMatrix, job: ShardJob) -> ShardJob:
-    """The tensor is split as many ways as the selected weight, along the axis that its name implies."""
+    """Split the tensor as many ways as the selected weight, along the axis that its name implies."""
     rows, columns = stored.shape
     parallel = Parallel.ROW if _ROW_PARALLEL.search(stored.name) else Parallel.COLUMN
     weight = Weight(stored.name, Role.MLP, parallel, (Part("", rows),), columns)

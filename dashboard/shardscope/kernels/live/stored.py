@@ -63,7 +63,7 @@ class Plane(NamedTuple):
         return lines, places
 
     def byte_range(self, rows: Tensor, columns: Tensor) -> ByteRange:
-        """Whole lines are read, since they lie together in the file."""
+        """Return the range of the whole lines behind these values, since those lie together in the file."""
         (file, start, size), lines = self.whole, self._indexes(rows, columns)[0]
         first, line = int(lines.min()), size // self.lines
         return file, start + first * line, (int(lines.max()) + 1 - first) * line
@@ -93,7 +93,7 @@ class StoredMatrix:
     factor: float = 1.0
 
     def byte_ranges(self, rows: Tensor, columns: Tensor) -> list[ByteRange]:
-        """The ranges are right only if the groups are in order."""
+        """List the ranges that hold these values. They are right only if the groups are in order."""
         planes = (self.values, self.scales, self.zeros, self.groups)
         return [plane.byte_range(rows, columns) for plane in planes if plane]
 
@@ -204,13 +204,13 @@ def _small(store: Store, plane: Plane) -> list[float]:
 
 
 def _block_side(size: int, count: int) -> int:
-    """The side is 0 if none fits. The last block may be short, and sides are powers of two if they can be."""
+    """Return the side of `count` blocks that cover `size`, a power of two if it can be, or 0 if none fits."""
     sides = (*(2**power for power in range(9)), size // count if size % count == 0 else 1)
     return size if count == 1 else next((side for side in sides if ceil_div(size, side) == count), 0)
 
 
 def _integer_sizes(store: Store, matrix: Matrix) -> tuple[int, tuple[int, int]]:
-    """How many bits an integer has follows from how the zero points are packed, or from the stored shape."""
+    """Return an integer's bits and the matrix's shape, from how zero points are packed or the stored shape."""
     zeros, scales = matrix.first(ZERO_POINTS), matrix.scales
     bits = columns = 0
     if "qweight" in matrix.tensors and zeros and scales and len(zeros.shape) == len(scales.shape) == 2:

@@ -9,7 +9,7 @@ from shardscope.model.weights import Weight
 
 
 class Region(NamedTuple):
-    """Some rows and columns of one part of a weight, in one layer and one expert."""
+    """A Region is some rows and columns of one part of a weight, in one layer and one expert."""
 
     weight: Weight
     layer: int

@@ -11,7 +11,7 @@ from shardscope.checkpoints.headers import Checkpoint, read_exactly
 from shardscope.checkpoints.matrices import plain_name, split_name
 from shardscope.checkpoints.stores import HubStore, Store
 from shardscope.core.errors import ShardscopeError
-from shardscope.core.formats import Format
+from shardscope.core.formats import SIXTEEN_BIT, Format, scale_grid
 from shardscope.core.numbers import ceil_div, round_up
 from shardscope.kernels.devices import device_name, resolve_device
 from shardscope.kernels.live.checkpoint import find_matrix
@@ -137,7 +137,8 @@ class CheckpointValues:
             raise ShardscopeError(
                 "{} is {} × {}, and the plan has {} × {}.".format(matrix.name, *matrix.shape, *shape)
             )
-        if matrix.scales and _grid(shape, matrix.scales.step) != _grid(shape, format.block or (0, 0)):
+        grid = scale_grid(*shape, format.block or (0, 0))
+        if matrix.scales and scale_grid(*shape, matrix.scales.step) != grid:
             raise ShardscopeError(f"The scales of {matrix.name} are not on the blocks of {format.label}.")
         top = 0 if len(way) > 1 else sum(each.rows for each in weight.parts[:part])
         return matrix, top + _indexes(region.rows), _indexes(region.columns)
@@ -193,7 +194,7 @@ def _tile_of_16_bits(
 
 
 def _stored_as(region: Region) -> Format:
-    return Format.of("16bit") if region.weight.format.method == "online" else region.weight.format
+    return SIXTEEN_BIT if region.weight.format.method == "online" else region.weight.format
 
 
 def _whole_part(region: Region) -> Region:
@@ -212,10 +213,6 @@ def _whole_blocks(region: Region) -> Region:
     return region._replace(
         rows=widened(region.rows, tall, whole.rows), columns=widened(region.columns, wide, whole.columns)
     )
-
-
-def _grid(shape: tuple[int, int], block: tuple[int, int]) -> list[int]:
-    return [ceil_div(size, side or size) for size, side in zip(shape, block, strict=True)]
 
 
 def _indexes(span: range) -> Tensor:

@@ -12,7 +12,7 @@ from shardscope.core.formats import Format
 from shardscope.kernels.bench.timing import Samples, time_in_turns
 from shardscope.kernels.devices import device_name, full_precision, memory_for, no_gpu_reason, resolve_device
 from shardscope.kernels.live.shard_job import runnable
-from shardscope.kernels.products.alternatives import TOKENS, Alternative, Product, alternatives, sampled
+from shardscope.kernels.products.alternatives import TOKENS, Product, TimedShard, alternatives, sampled
 from shardscope.kernels.products.tensor_cores import activation_block, scaled_product
 from shardscope.kernels.quantize import regrid
 from shardscope.kernels.quantize.dispatch import quantize
@@ -29,15 +29,10 @@ _STAND_IN = Format.of("fp8_channel")
 
 
 def run_products(
-    plan: Plan,
-    weight: str,
-    format: Format | None = None,
-    *,
-    device: str | None = None,
-    progress: Progress = unwatched,
+    plan: Plan, weight: str, format: Format | None = None, *, progress: Progress = unwatched
 ) -> tuple[list[Product], str]:
     """Time the weight's shard beside its alternatives, in `format` or its own, and say what was run where."""
-    place, own = resolve_device(device), runnable(plan.weights[weight].weight.format)
+    place, own = resolve_device(), runnable(plan.weights[weight].weight.format)
     chosen, method = _format_on(place, format or own)
     shards = alternatives(plan, weight, chosen)
     if place.type == "cpu" and (fewer := sampled(shards)) != shards:
@@ -76,14 +71,14 @@ def _format_on(device: torch.device, wanted: Format) -> tuple[Format, str]:
 
 
 def time_products(
-    shards: Sequence[Alternative],
+    shards: Sequence[TimedShard],
     format: Format,
     tokens: Sequence[int],
     device: torch.device,
     label: str,
     progress: Progress = unwatched,
 ) -> Iterator[Product]:
-    """A rank's experts stand side by side in one product, so that one launch reads them all."""
+    """Time the shards in turns. A rank's experts stand side by side in one product, so one launch reads them all."""
     rows = [one.experts * one.parts * one.padded[0] for one in shards]
     values = sum(count * one.padded[1] for count, one in zip(rows, shards, strict=True))
     with memory_for(
@@ -115,7 +110,7 @@ def time_products(
 class _Operands:
     """The shape and the result are checked on one expert, and the whole stack is timed."""
 
-    def __init__(self, shard: Alternative, format: Format, device: torch.device) -> None:
+    def __init__(self, shard: TimedShard, format: Format, device: torch.device) -> None:
         self._shard, self._format, self._device = shard, format, device
         self._layout = "128x4" if format.kind in BYTE_SCALED else "linear"
         values = synthetic_weights((shard.parts * shard.size[0], shard.size[1]), 0, device)
@@ -157,7 +152,7 @@ def on_tensor_cores(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def _timing(samples: Samples, shard: Alternative, format: Format, tokens: int, label: str) -> Timing:
+def _timing(samples: Samples, shard: TimedShard, format: Format, tokens: int, label: str) -> Timing:
     low_precision = on_tensor_cores(samples.device)
     return samples.timing(
         op="scaled_mm" if low_precision else "matmul",

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from shardscope.installed.worker.tensor_json import decoded, encoded
 from shardscope.kernels.proof.sharded_layer import Stored
-from shardscope.kernels.proof.strategies import Layer
+from shardscope.kernels.proof.strategies import SplitLayer
 from shardscope.kernels.quantize.dispatch import quantize
 from shardscope.kernels.quantize.quantized import Quantized
 from shardscope.kernels.records import ROUNDING
@@ -26,7 +26,7 @@ TENSOR_CORE_ROUNDING = 2e-3
 """Hopper's FP8 tensor cores keep about 14 bits of a sum (DeepSeek-V3 report, section 3.3.2)."""
 
 
-def takes(layer: Layer) -> bool:
+def takes(layer: SplitLayer) -> bool:
     return all(
         split.weight.format.kind == "fp8_block" and split.block and min(split.block) >= LEAST_BLOCK
         for split in layer
@@ -34,7 +34,7 @@ def takes(layer: Layer) -> bool:
 
 
 class EngineProducts:
-    def __init__(self, worker: "Worker", layer: Layer) -> None:
+    def __init__(self, worker: "Worker", layer: SplitLayer) -> None:
         from shardscope.installed.connection import OFFLINE  # A proof without an engine needs only torch.
 
         release = worker.vllm()

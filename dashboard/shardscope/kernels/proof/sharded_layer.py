@@ -8,7 +8,7 @@ from torch.nn.functional import pad as pad_tensor
 from torch.nn.functional import relu, silu
 
 from shardscope.core.formats import Format
-from shardscope.kernels.proof.strategies import Layer
+from shardscope.kernels.proof.strategies import SplitLayer
 from shardscope.kernels.quantize import regrid
 from shardscope.kernels.quantize.dispatch import quantize
 from shardscope.kernels.quantize.quantized import Quantized
@@ -65,16 +65,16 @@ def multiply_decoded(pairs: Sequence[tuple[Tensor, Stored]]) -> Iterator[Tensor]
 
 
 def unsharded_output(x: Tensor, weights: Sequence[Sequence[Stored]]) -> Tensor:
-    """This shares no geometry with the sharded path, so that it can judge it."""
+    """Run the whole layer. This shares no geometry with the sharded path, so that it can judge it."""
     if len(weights) == 2:
         x = _activation([x @ decode(part).mT for part in weights[0]])
     return torch.cat([x @ decode(part).mT for part in weights[-1]], dim=-1)
 
 
 def add_sharded_output(
-    output: Tensor, x: Tensor, layer: Layer, held: Sequence[Sequence[Shards]], multiply: Multiply
+    output: Tensor, x: Tensor, layer: SplitLayer, held: Sequence[Sequence[Shards]], multiply: Multiply
 ) -> None:
-    """The all-reduce, or the gather, is this sum into `output`. Padding is multiplied like any value."""
+    """Sum the ranks' results into `output`, as an all-reduce or a gather does. Padding is multiplied too."""
     first, last, inputs = layer[0], layer[-1], {}
     for rank in held[0][0]:
         columns = first.shards[rank].columns
@@ -93,10 +93,10 @@ def add_sharded_output(
 
 
 def _activation(projections: Sequence[Tensor]) -> Tensor:
-    """Gate and up get SwiGLU, and a single projection squared ReLU. Both keep zeros zero."""
+    """Apply SwiGLU to gate and up, or squared ReLU to a single projection. Both keep zeros zero."""
     return silu(projections[0]) * projections[1] if len(projections) == 2 else relu(projections[0]).square()
 
 
 def _widened(x: Tensor, width: int) -> Tensor:
-    """Where the next layer pads less, this narrows `x`, and drops only zeros."""
+    """Pad `x` to `width`. Where the next layer pads less, this drops only zeros."""
     return x if x.shape[-1] == width else pad_tensor(x, (0, width - x.shape[-1]))

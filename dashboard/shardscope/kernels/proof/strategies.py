@@ -13,7 +13,7 @@ from shardscope.model.weights import Parallel
 from shardscope.planning.plan import Plan
 from shardscope.sharding.geometry import Cut, Split, split_evenly
 
-Layer = tuple[Split, ...]
+SplitLayer = tuple[Split, ...]
 """A layer is one linear weight, or an MLP's first projection and its down projection."""
 
 
@@ -22,12 +22,12 @@ class Strategy:
     name: str
     title: str
     description: str
-    layer: Layer
+    layer: SplitLayer
     planned: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class LayerStrategies:
     strategies: tuple[Strategy, ...]
     selected: int
     """This split of the layer is the weight that was asked for."""
@@ -35,7 +35,7 @@ class Comparison:
     warning: str
 
 
-def compare(plan: Plan, name: str | None) -> Comparison:
+def compare(plan: Plan, name: str | None) -> LayerStrategies:
     """List the strategies for the layer of the weight `name`, and mark the one that the plan's engine uses."""
     chosen = _chosen(plan, name)
     placed = with_partner(plan, chosen)
@@ -53,11 +53,11 @@ def compare(plan: Plan, name: str | None) -> Comparison:
         )
     if not any(strategy.name == "recut" for strategy in strategies):
         notes.append("Heads must stay whole, so this weight cannot be cut anew.")
-    return Comparison(strategies, placed.index(chosen), tuple(notes), _warning(plan, strategies))
+    return LayerStrategies(strategies, placed.index(chosen), tuple(notes), _warning(plan, strategies))
 
 
 def strategies_for(placed: Sequence[Placement], *, credited: bool) -> tuple[Strategy, ...]:
-    """With `credited`, the engine's own strategy is marked, but only if the engine loads the layer rightly.
+    """List the strategies. With `credited`, mark the engine's own, if it loads the layer rightly.
 
     Where it does not, its mistake need not be the naive one: it may drop scales, or fail in a kernel.
     """
@@ -77,7 +77,7 @@ def strategies_for(placed: Sequence[Placement], *, credited: bool) -> tuple[Stra
 
 
 def gets_to_run(plan: Plan) -> bool:
-    """The engine is known to get as far as running its shards, rightly or not."""
+    """Tell whether the engine is known to get as far as running its shards, rightly or not."""
     return bool(plan.starts or (plan.status is Status.UNSAFE and plan.fits))
 
 
@@ -128,15 +128,15 @@ def runnable_split(split: Split) -> Split:
     )
 
 
-def _even(layer: Layer, tp_size: int, ep_size: int) -> Layer | None:
+def _even(layer: SplitLayer, tp_size: int, ep_size: int) -> SplitLayer | None:
     splits = [split_evenly(split.weight, tp_size, ep_size) for split in layer]
     return tuple(split for split in splits if split) if all(splits) else None
 
 
-def _slicing_strategies(even: Layer, planned: Layer) -> list[Strategy]:
+def _slicing_strategies(even: SplitLayer, planned: SplitLayer) -> list[Strategy]:
     step = sliced_cut(even[0]).step
     unit = "columns" if even[0].weight.parallel is Parallel.ROW else "rows"
-    is_cut = any(map(cuts_blocks, even))
+    is_cut = any(split.stays_cut for split in even)
     same_ranks = planned[0].tp_size == even[0].tp_size
     plan_recuts = same_ranks and sliced_cut(planned[0]).step != step
     plan_appends = same_ranks and not plan_recuts and any(split.padded for split in planned)
@@ -164,7 +164,7 @@ def _slicing_strategies(even: Layer, planned: Layer) -> list[Strategy]:
         Strategy("padded", "Padded on each rank", appended, padded),
     ]
     if not any(split.weight.column_heads or any(part.heads for part in split.weight.parts) for split in even):
-        wider = round_up(step, math.lcm(*map(_side, even)) if is_cut else KERNEL_TILE)
+        wider = round_up(step, math.lcm(*(split.block_side for split in even)) if is_cut else KERNEL_TILE)
         recut = planned if plan_recuts else tuple(one.recut(wider) if one.axis else one for one in even)
         anew = sliced_cut(recut[0]).step
         description = f"Cut anew at {anew} {unit} a rank; the last ranks are filled up with zeros."
@@ -176,29 +176,20 @@ def _slicing_strategies(even: Layer, planned: Layer) -> list[Strategy]:
     return [*strategies, Strategy("requantized", "Requantized per shard", again, even)]
 
 
-def _naive_description(even: Layer) -> str:
-    cut = [split for split in even if cuts_blocks(split)]
+def _naive_description(even: SplitLayer) -> str:
+    cut = [split for split in even if split.stays_cut]
     if not any(split.block for split in even):
         return "There are no scales to cut, so the plain split is right."
     if not cut:
         return "No block is cut, so the plain split is right."
-    if all(_side(split) % sliced_cut(split).step == 0 for split in cut):
+    if all(split.block_side % sliced_cut(split).step == 0 for split in cut):
         return "Each shard lies inside one block, so a loader that looks up that scale is right."
     return "Each rank takes scales from the block in which its shard starts."
 
 
-def _side(split: Split) -> int:
-    """Return the block's side along the sliced axis, or 1 where nothing can be cut."""
-    return (split.block[split.axis == "columns"] if split.block and split.axis else 1) or 1
-
-
-def cuts_blocks(split: Split) -> bool:
-    return any(split.cut_blocks(part, loaded=True) for part in range(len(split.rows)))
-
-
 def misread(split: Split) -> list[range]:
     """List the rows or columns that meet another block's scale when each rank starts its grid at its own edge."""
-    side, wrong = _side(split), []
+    side, wrong = split.block_side, []
     for cut in split.rows if split.axis == "rows" else (split.columns,):
         for start in range(0, cut.total, cut.step):
             stop, offset = min(start + cut.step, cut.total), start % side
@@ -208,7 +199,7 @@ def misread(split: Split) -> list[range]:
 
 
 def _refined(split: Split) -> Split:
-    if split.block is None or not cuts_blocks(split):
+    if split.block is None or not split.stays_cut:
         return split
     if split.axis == "columns":
         return split.refined_to((split.block[0], math.gcd(split.block[1], split.columns.step)))

@@ -11,14 +11,14 @@ from shardscope.kernels.bench.timing import Stopwatch
 from shardscope.kernels.live import heat
 from shardscope.kernels.proof import sharded_layer
 from shardscope.kernels.proof.sharded_layer import Multiply, Stored, as_held, decode, load_shards, store
-from shardscope.kernels.proof.strategies import Comparison, Layer, Strategy, sliced_cut
+from shardscope.kernels.proof.strategies import LayerStrategies, SplitLayer, Strategy, sliced_cut
 from shardscope.kernels.records import HeatMap, Outcome
 from shardscope.kernels.synthetic import synthetic_weights
 
 _MAP_CELLS_A_SIDE = 256
 
 
-def batches(comparison: Comparison, experts: Sequence[int], most: int) -> Iterator[list[int]]:
+def batches(comparison: LayerStrategies, experts: Sequence[int], most: int) -> Iterator[list[int]]:
     """Yield runs of at most `most` experts that, under every strategy, lie on the same ranks."""
 
     def holders(expert: int) -> list[list[int]]:
@@ -43,7 +43,7 @@ class Trial:
     """Every process makes the same checkpoint from the seed, and runs only its own ranks."""
 
     def __init__(
-        self, comparison: Comparison, tokens: int, seed: int, device: torch.device, shared: bool
+        self, comparison: LayerStrategies, tokens: int, seed: int, device: torch.device, shared: bool
     ) -> None:
         self._layer, self._selected = comparison.strategies[0].layer, comparison.selected
         self._seeds, self._device, self._shared = count(seed + 1), device, shared
@@ -129,7 +129,7 @@ class Trial:
             )
 
 
-def _ranks_holding(layer: Layer, expert: int) -> list[int]:
+def _ranks_holding(layer: SplitLayer, expert: int) -> list[int]:
     return [shard.rank for shard in layer[0].shards if expert in shard.experts or not layer[0].weight.experts]
 
 

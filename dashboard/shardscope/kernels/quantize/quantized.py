@@ -23,7 +23,7 @@ class Quantized:
     scales: Tensor
     global_scale: Tensor | None
     implementation: str
-    """It was made by 'triton' or 'torch'."""
+    """The implementation is 'triton' or 'torch'."""
     _spec: Spec = field(repr=False)
 
     @property
@@ -32,12 +32,12 @@ class Quantized:
 
     @property
     def block(self) -> Block:
-        """So many rows and columns share a scale; 0 stands for all of them."""
+        """Return how many rows and columns share a scale. 0 stands for all of them."""
         return self._spec.block
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape is [..., N, K] in values, padding included."""
+        """Return [..., N, K] in values, padding included."""
         return self._spec.shape
 
     @property
@@ -70,7 +70,7 @@ class Quantized:
 def assemble(
     spec: Spec, data: Tensor, scales: Tensor, global_scale: Tensor | None, made_by: str
 ) -> Quantized:
-    """The raw buffers must hold the right bytes in the right order."""
+    """Wrap raw buffers, which must hold the right bytes in the right order."""
     recipe = RECIPES[spec.format]
     return Quantized(
         data.reshape(spec.data_shape).view(recipe.data_dtype),
@@ -99,7 +99,7 @@ def block_scales(quantized: Quantized) -> Tensor:
 
 
 def same_bytes(first: Quantized, second: Quantized) -> bool:
-    """Any NaN scale equals any other."""
+    """Compare two results byte for byte, except that any NaN scale equals any other."""
 
     def raw(tensor: Tensor | None) -> Tensor:
         if tensor is None:
@@ -119,7 +119,7 @@ def _scale_columns(values: Tensor, scales: Tensor, wide: int) -> None:
 
 
 def _decode(data: Tensor, format: str) -> Tensor:
-    """On a CPU a table is several times faster than torch's cast from FP8."""
+    """Decode through a table, which on a CPU is several times faster than torch's cast from FP8."""
     table = _byte_values(format, data.device)
     codes = data.view(torch.uint8).flatten()
     values = table.new_empty(codes.numel())

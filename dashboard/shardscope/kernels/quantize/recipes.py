@@ -29,7 +29,7 @@ def divide(values: Tensor, by: float) -> Tensor:
 
 
 def global_scale_of(amax: Tensor) -> Tensor:
-    """NVFP4's second level: the largest block scale lands on the largest E4M3 value."""
+    """Return NVFP4's second-level scale, with which the largest block scale lands on the largest E4M3 value."""
     return torch.where(amax < NEGLIGIBLE, 1.0, divide(amax, E4M3_MAX * E2M1_MAX))
 
 
@@ -99,16 +99,16 @@ def _encode_int4(values: Tensor, _: Tensor, codes: Tensor) -> None:
 class Recipe:
     scale: Callable[[Tensor, Tensor, Tensor | None], Tensor]
     encode: Callable[[Tensor, Tensor, Tensor], None]
-    """(values, scratch of their size, codes): writes one uint8 code for each value."""
+    """`encode(values, scratch, codes)` writes one uint8 code for each value."""
     data_dtype: torch.dtype
     scale_dtype: torch.dtype
     nan_scale: float
-    """What marks a block that held NaN or infinity: a byte, where scales are bytes."""
+    """This scale marks a block that held NaN or infinity. It is a byte where scales are bytes."""
     zero_code: int = 0
 
     @property
     def raw_scale_dtype(self) -> torch.dtype:
-        """torch has few operators for its 8-bit floats, so those are handled as bytes."""
+        """Return the type in which scales are handled: bytes for 8-bit floats, for which torch has few operators."""
         return torch.uint8 if self.scale_dtype.itemsize == 1 else self.scale_dtype
 
 

@@ -10,7 +10,7 @@ from shardscope.kernels.quantize.torch_path import quantize_torch
 
 
 def why_not_triton(device: torch.device, spec: Spec) -> str:
-    """The reason is empty if Triton runs this call."""
+    """Tell why Triton cannot run this call, or return an empty text if it can."""
     if device.type != "cuda":
         return "Triton needs a CUDA GPU"
     if failure := self_check(device, spec.format):
@@ -41,7 +41,7 @@ def self_check(device: torch.device, format: str) -> str:
 
 
 def _awkward_values() -> torch.Tensor:
-    """Magnitudes spread over many binades, so that ties and subnormal codes occur, beside zeros and a NaN."""
+    """Spread magnitudes over many binades, so that ties and subnormal codes occur, beside zeros and a NaN."""
     generator = torch.Generator().manual_seed(0)
     normal, spread = torch.randn(2, 2, 80, 224, generator=generator, device="cpu", dtype=torch.float32)
     x = (normal * (2 * spread).exp2()).bfloat16()

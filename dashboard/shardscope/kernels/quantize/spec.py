@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardscope.core.errors import ShardscopeError
-from shardscope.core.formats import WHOLE, Block, Format
+from shardscope.core.formats import WHOLE, Block, Format, scale_grid
 from shardscope.core.numbers import ceil_div, listed
 from shardscope.kernels.quantize.scale_layouts import TILE_ROWS, stored_shape, vllm_layout
 
@@ -42,7 +42,7 @@ class Spec:
 
     @property
     def packed(self) -> bool:
-        """Two values share a byte."""
+        """Tell whether two values share a byte."""
         return Format.of(self.format).bits == 4
 
     @property
@@ -51,9 +51,7 @@ class Spec:
 
     @property
     def part_grid(self) -> tuple[int, int]:
-        """Count blocks down and across one part; those at the far edges may be short."""
-        tall, wide = self.block
-        return ceil_div(self.rows, tall) if tall else 1, ceil_div(self.columns, wide) if wide else 1
+        return scale_grid(self.rows, self.columns, self.block)
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -13,17 +13,17 @@ from typing import TypeVar
 
 import torch
 
-Piece = TypeVar("Piece")
+_Work = TypeVar("_Work")
 
 _MOST_THREADS = 8
-"""Beyond this they wait for Python's lock."""
+"""More threads than this would wait for Python's lock."""
 _PIECES_A_THREAD = 8
-"""A thread needs this many, since it has scratch of several pieces' size, and all of it must stay below the input's."""
+"""A thread needs this many pieces, or its scratch, which is several pieces large, would outgrow the input."""
 
 
 @contextmanager
 def unsplit_operators() -> Iterator[None]:
-    """This affects the calling thread only; `torch.set_num_threads` would also change other threads' default."""
+    """Keep the calling thread's operators on one core. `torch.set_num_threads` would affect other threads too."""
     limit, before = _openmp_limit(), torch.get_num_threads()
     if limit is None:
         yield
@@ -35,7 +35,7 @@ def unsplit_operators() -> Iterator[None]:
         limit(before)
 
 
-def share_out(pieces: Sequence[Piece], work: Callable[[Iterator[Piece]], None], device: torch.device) -> None:
+def share_out(pieces: Sequence[_Work], work: Callable[[Iterator[_Work]], None], device: torch.device) -> None:
     """Call `work` on one thread or several, which share one iterator over the pieces."""
     untaken = iter(pieces)
 

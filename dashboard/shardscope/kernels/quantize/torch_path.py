@@ -26,7 +26,7 @@ Chunk = tuple[slice, slice]
 
 
 def quantize_torch(x: Tensor, spec: Spec) -> Quantized:
-    """x is [..., parts * N, K] in float32, bfloat16 or float16, with any strides."""
+    """Quantize `x`, which is [..., parts * N, K] in float32, bfloat16 or float16, with any strides."""
     recipe = RECIPES[spec.format]
     slabs = x.reshape(spec.matrices * spec.parts, x.shape[-2] // spec.parts, x.shape[-1])
     tall = spec.block[0] or 1
@@ -145,7 +145,7 @@ def _matrix_amax(slabs: Tensor, spec: Spec) -> Tensor:
 
 
 def _known_finite(sizes: Tensor) -> bool:
-    """Asking a GPU would stall it, so there the answer is always no."""
+    """Tell whether all sizes are known to be finite. On a GPU they never are, since asking would stall it."""
     return sizes.is_cpu and math.isfinite(sizes.max())
 
 

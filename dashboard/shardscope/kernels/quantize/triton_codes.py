@@ -48,7 +48,7 @@ def _encode_e4m3(values: Value, NATIVE: tl.constexpr) -> Value:
 
 @triton.jit
 def _eighths(values: Value) -> tuple[Value, ...]:
-    """The first, second, ... eighth value of every run of eight, which one thread holds and one word takes."""
+    """Return the first, second, ... eighth value of every run of eight, which one thread holds and one word takes."""
     even, odd = tl.split(
         tl.reshape(values, (values.shape[0], values.shape[1], values.shape[2] // 8, 2, 2, 2))
     )
@@ -63,7 +63,7 @@ def _eighths(values: Value) -> tuple[Value, ...]:
 
 @triton.jit
 def _packed(rounded: Value) -> Value:
-    """Words of eight nibbles, from the bits of WHOLE_NUMBERS + nibble."""
+    """Make words of eight nibbles from the bits of WHOLE_NUMBERS + nibble."""
     nibbles = _eighths(rounded)
     word = nibbles[7]
     for place in tl.static_range(6, -1, -1):
@@ -73,7 +73,7 @@ def _packed(rounded: Value) -> Value:
 
 @triton.jit
 def _encode_e2m1(values: Value, power: Value, NATIVE: tl.constexpr) -> Value:
-    """Words of the codes of values * power, where that is a power of two."""
+    """Return words of the codes of values * power, where that is a power of two."""
     if NATIVE:
         return tl.inline_asm_elementwise(
             _E2M1_CAST, "=r,r,r,r,r,r,r,r,r", _eighths(values * power), tl.int32, is_pure=True, pack=1
@@ -96,7 +96,7 @@ def _encode_e2m1(values: Value, power: Value, NATIVE: tl.constexpr) -> Value:
 def encode(
     values: Value, power: Value, sound: Value, FORMAT: tl.constexpr, NATIVE: tl.constexpr, BYTES: tl.constexpr
 ) -> Value:
-    """[rows, groups, block columns] -> [rows, width], with zeros in blocks that are not `sound`.
+    """Encode [rows, groups, block columns] as [rows, width], with zeros in blocks that are not `sound`.
 
     Four-bit codes come eight to an int32, unless BYTES asks for two to a byte.
     """

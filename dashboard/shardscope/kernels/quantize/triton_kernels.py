@@ -38,7 +38,7 @@ def _reciprocal(value: Value) -> Value:
 
 @triton.jit
 def _divide(value: Value, by: Value) -> Value:
-    """value / by, correctly rounded, in three instructions a value when many values share a divisor.
+    """Divide with correct rounding, in three instructions a value when many values share a divisor.
 
     The remainder of the first guess is exact, and one step with the exact reciprocal corrects it
     (Markstein's method). The signs are arranged so that -0 stays -0.
@@ -64,7 +64,7 @@ def _load(
     TILE_COLUMNS: tl.constexpr,
     LONG_RUNS: tl.constexpr,
 ) -> Value:
-    """This program's float32 tile, with zeros beyond the edges. bfloat16 arrives as int16.
+    """Load this program's float32 tile, with zeros beyond the edges. bfloat16 arrives as int16.
 
     A thread holds runs of 8 bfloat16 values, or of 16 with LONG_RUNS, so that fewer work out each scale.
     """
@@ -98,7 +98,7 @@ def _load(
 
 @triton.jit
 def _scale(values: Value, amax: Value, global_scale: Value, FORMAT: tl.constexpr) -> tuple[Value, ...]:
-    """The numbers to encode, a power of two by which they are yet to be multiplied, and the scales' bits."""
+    """Return the numbers to encode, a power of two by which they are yet to be multiplied, and the scales' bits."""
     power = tl.full((), 1.0, tl.float32)
     if FORMAT == "mxfp8":
         stored = tl.maximum(((as_bits(amax) + 0x1FFFFF) >> 23) - 8, 0)
@@ -124,7 +124,7 @@ def _scale(values: Value, amax: Value, global_scale: Value, FORMAT: tl.constexpr
 
 @triton.jit
 def _scale_offset(row: Value, column: Value, columns: Value, LAYOUT: tl.constexpr) -> Value:
-    """As `scale_layouts.byte_offset`; `columns` includes the layout's padding."""
+    """Do as `scale_layouts.byte_offset` does. `columns` includes the layout's padding."""
     # Triton lays threads along a row only where it sees `column` itself in the sum.
     if LAYOUT == "128x4":
         offset = (row >> 7) * 128 * columns + (row & 31) * 16 + ((row >> 5) & 3) * 4
@@ -152,7 +152,7 @@ def amax_kernel(
     TILE_ROWS: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
 ) -> None:
-    """Raises tops[matrix], an int32 that starts at zero, to the bits of the matrix's largest magnitude."""
+    """Raise tops[matrix], an int32 that starts at zero, to the bits of the matrix's largest magnitude."""
     # Backwards, so that what the second pass reads first is still in the L2 cache.
     matrix = tl.num_programs(2) - 1 - tl.program_id(2)
     top = (tl.num_programs(1) - 1 - tl.program_id(1)) * TILE_ROWS
@@ -191,7 +191,7 @@ def quantize_kernel(
     TILE_ROWS: tl.constexpr,
     TILE_COLUMNS: tl.constexpr,
 ) -> None:
-    """`rows` and `padded_rows` are those of one part; `scale_rows` and `scale_columns` are as stored."""
+    """Quantize a tile. `rows` and `padded_rows` are one part's; `scale_rows` and `scale_columns` are as stored."""
     GROUPS: tl.constexpr = TILE_COLUMNS // BLOCK_COLUMNS
     across, down, slab = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     matrix, part, top = slab // PARTS, slab % PARTS, down * TILE_ROWS

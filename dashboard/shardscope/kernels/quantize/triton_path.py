@@ -27,7 +27,7 @@ _AS_BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16, torch.uint8
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class KernelCall:
     """A kernel call is kept as a value, so that it can also be compiled for a GPU that is not here."""
 
     kernel: Any
@@ -69,7 +69,7 @@ def quantize_triton(x: Tensor, spec: Spec) -> Quantized:
     return result
 
 
-def prepare(x: Tensor, spec: Spec, capability: tuple[int, int]) -> tuple[list[Launch], Quantized]:
+def prepare(x: Tensor, spec: Spec, capability: tuple[int, int]) -> tuple[list[KernelCall], Quantized]:
     """Return the launches for a GPU of that compute capability, and the result that they will fill."""
     recipe = RECIPES[spec.format]
     all_rows, columns = x.shape[-2:]
@@ -100,7 +100,7 @@ def prepare(x: Tensor, spec: Spec, capability: tuple[int, int]) -> tuple[list[La
         )
         arguments = (source, tops, *steps, all_rows, columns // align)
         constants = {"FINITE_ONLY": spec.format == "nvfp4", "ALIGN": align, **_AMAX_TILE}
-        launches.append(Launch(amax_kernel, (across, down, spec.matrices), arguments, constants, 8))
+        launches.append(KernelCall(amax_kernel, (across, down, spec.matrices), arguments, constants, 8))
 
     tiling = _tiling(spec)
     pointers = (source, tops, data, scale_bits, scale_bits if global_scales is None else global_scales)
@@ -116,7 +116,7 @@ def prepare(x: Tensor, spec: Spec, capability: tuple[int, int]) -> tuple[list[La
         "LONG_RUNS": spec.packed and align == 16,
     }
     launches.append(
-        Launch(
+        KernelCall(
             quantize_kernel,
             _grid(spec, tiling),
             (*pointers, *steps, *shapes, spec.scale_shape[-2], spec.scale_shape[-1]),
@@ -148,7 +148,7 @@ def _grid(spec: Spec, tiling: dict[str, int]) -> tuple[int, int, int]:
 
 
 def _warps(tile_values: int, align: int, packed: bool) -> int:
-    """32 values a thread keep enough loads in flight. Unaligned rows need an address for each, so take fewer.
+    """Give a thread 32 values, which keep enough loads in flight, or fewer if each needs its own address.
 
     The 4-bit formats are short of instruction slots, and with 64 they work out fewer addresses a value.
     """

@@ -5,7 +5,7 @@ import re
 from shardscope.measurements.export import unguarded
 from shardscope.measurements.names import ENGINE_LABELS, engine_id
 from shardscope.measurements.readers import numerals
-from shardscope.measurements.readers.grid import Cell
+from shardscope.measurements.readers.grid import CellValue
 from shardscope.measurements.readers.headers import LAYOUT, LENGTHS, SUCCESS, scale_of
 from shardscope.measurements.readers.labels import label_conditions, not_understood
 from shardscope.measurements.schema import MAX_TEXT, METRICS, RUN_FIELDS, Record
@@ -32,7 +32,7 @@ _ENGINE_RELEASE = re.compile(r"(?P<engine>[a-z -]{1,20}?)[ =]*v?(?P<release>\d+\
 _ALL_SUCCEEDED = re.compile(r"(100|1)([.,]0+)?|100([.,]0+)? ?%|(?P<all>\d+) ?/ ?(?P=all)|yes|true|ok|✓|✅")
 
 
-def figure(name: str, cell: Cell) -> tuple[Cell, dict[str, str]]:
+def figure(name: str, cell: CellValue) -> tuple[CellValue, dict[str, str]]:
     """Split a cell into its number and whatever stands around it and suits the field `name`."""
     if not isinstance(cell, str) or _PLAIN.fullmatch(cell):
         return cell, {}
@@ -50,11 +50,11 @@ def figure(name: str, cell: Cell) -> tuple[Cell, dict[str, str]]:
     return (number, around) if set(around) <= allowed and numerals.readings(number) else (text, {})
 
 
-def readings(name: str, cell: Cell) -> dict[str, float]:
+def readings(name: str, cell: CellValue) -> dict[str, float]:
     return numerals.readings(figure(name, cell)[0], whole=RUN_FIELDS[name].type is int)
 
 
-def number_fields(name: str, cell: Cell, heading: str, marks: set[str]) -> Record:
+def number_fields(name: str, cell: CellValue, heading: str, marks: set[str]) -> Record:
     """Read a cell of numbers. A range or a remark goes into `notes`."""
     text = str(cell).lower()
     if text in numerals.BLANKS or (name in ("concurrency", "request_rate") and text in _NO_LIMIT):
@@ -81,7 +81,7 @@ def number_fields(name: str, cell: Cell, heading: str, marks: set[str]) -> Recor
     return fields
 
 
-def word_fields(name: str, cell: Cell, verbatim: bool) -> Record:
+def word_fields(name: str, cell: CellValue, verbatim: bool) -> Record:
     """Read a cell of words. Only our own export is `verbatim`: elsewhere a cell may name other conditions too."""
     text = unguarded(str(cell))
     if verbatim and name in RUN_FIELDS:

@@ -1,4 +1,4 @@
-"""The result table that `vllm bench serve` and SGLang's benchmark print, alone or inside a log."""
+"""Results as the benchmarks of vLLM, SGLang and llmperf print them, alone or inside a log."""
 
 import re
 
@@ -32,12 +32,31 @@ _ENTRY = re.compile(
 _TITLE = "Serving Benchmark Result"
 _OFFLINE_TITLE = "Offline Throughput Benchmark Result"
 
-
-def is_console(text: str) -> bool:
-    return f"= {_TITLE} =" in text or "Output token throughput (tok/s):" in text
+_NUMBER = r"\d{1,12}(?:\.\d{1,20})?"
+# Each group is named after its field.
+_VLLM_OFFLINE = (
+    rf"Throughput: {_NUMBER} requests/s, (?P<total_tok_s>{_NUMBER}) (?:total )?tokens/s"
+    rf"(?:, (?P<output_tok_s>{_NUMBER}) output tokens/s)?"
+)
+_LLMPERF = (
+    rf"Errored Requests: (?P<failed>{_NUMBER})\n(?:[^\n]{{0,300}}\n){{0,20}}? *"
+    rf"Overall Output Throughput: (?P<output_tok_s>{_NUMBER})\s+"
+    rf"Number Of Completed Requests: (?P<completed>{_NUMBER})"
+)
 
 
 def read_console(text: str) -> list[Record]:
+    """Return no runs if the text is no such printout."""
+    if f"= {_TITLE} =" in text or "Output token throughput (tok/s):" in text:
+        return _read_tables(text)
+    return [
+        {name: float(value) for name, value in found.groupdict().items() if value} | constant
+        for pattern, constant in ((_VLLM_OFFLINE, {"engine": "vllm", "caveat": OFFLINE}), (_LLMPERF, {}))
+        for found in re.finditer(pattern, text)
+    ]
+
+
+def _read_tables(text: str) -> list[Record]:
     """Read a run from each result table. Others, such as SGLang's steady-state table, repeat the labels."""
     tables: list[tuple[int, dict[str, str]]] = []
     # Pasted lines may lack their title.

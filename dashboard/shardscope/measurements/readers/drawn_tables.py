@@ -6,7 +6,7 @@ from itertools import groupby
 
 from markdown_it import MarkdownIt
 
-from shardscope.measurements.readers.grid import Cell, Table
+from shardscope.measurements.readers.grid import CellValue, Table
 from shardscope.measurements.schema import MAX_TEXT
 
 _BARS = re.compile(r"(?<!\\)[|│┃║]")
@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"[*_`\[\\&]")
 
 
 def drawn_tables(text: str) -> Iterator[Table]:
-    """Each run of lines with bars in them is a table, if the text has a drawn rule at all."""
+    """Yield each run of lines with bars in them as a table, if the text has a drawn rule at all."""
     if not _DRAWN_RULE.search(text):
         return
     lines = enumerate(text.split("\n"), 1)
@@ -33,12 +33,12 @@ def _is_rule(line: str) -> bool:
     return bool(line.strip("|│ \t")) and not line.strip(_RULE_CHARACTERS)
 
 
-def _rows(lines: list[str]) -> list[list[Cell]]:
+def _rows(lines: list[str]) -> list[list[CellValue]]:
     """Every line gives a row, so that rows keep their numbers."""
-    rows: list[list[Cell]] = []
-    above: list[Cell] = []
+    rows: list[list[CellValue]] = []
+    above: list[CellValue] = []
     for line in lines:
-        cells: list[Cell] = [] if _is_rule(line) else [_plain(cell) for cell in _BARS.split(line)]
+        cells: list[CellValue] = [] if _is_rule(line) else [_plain(cell) for cell in _BARS.split(line)]
         if cells and not cells[0]:
             del cells[0]
         if cells and not cells[-1]:

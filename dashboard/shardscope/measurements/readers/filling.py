@@ -78,7 +78,7 @@ def filled_from_plan(runs: pd.DataFrame, plan: Plan) -> pd.DataFrame:
 
 
 def edited(runs: pd.DataFrame, rows: list[int], name: str, value: object) -> pd.DataFrame:
-    """In the new frame, one condition of `rows` is changed, and so no longer assumed."""
+    """Return a new frame in which one condition of `rows` is changed, and so no longer assumed."""
     runs = runs.copy()
     stated = stated_setup({name: value})
     stale = []
@@ -101,5 +101,5 @@ def _only_release_is_recorded(engine: str, assumed: str) -> bool:
 
 
 def confirmed(runs: pd.DataFrame, rows: list[int]) -> pd.DataFrame:
-    """In the new frame, the user vouches for every value of `rows` that was copied from the controls."""
+    """Return a new frame in which no value of `rows` counts as copied from the controls."""
     return runs.assign(assumed=runs["assumed"].mask(runs.index.isin(rows), ""))

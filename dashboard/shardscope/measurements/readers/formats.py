@@ -12,11 +12,10 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.core.files import check_is_raw, decode
 from shardscope.measurements.export import is_export
 from shardscope.measurements.readers import llama_benchy, metric_rows, numerals, sheet
-from shardscope.measurements.readers.console import is_console, read_console
+from shardscope.measurements.readers.console import read_console
 from shardscope.measurements.readers.documents import ONE_BATCH
 from shardscope.measurements.readers.drawn_tables import drawn_tables
-from shardscope.measurements.readers.grid import Cell, Grid, Table, find_grid
-from shardscope.measurements.readers.printed import read_printed
+from shardscope.measurements.readers.grid import CellValue, Grid, Table, find_grid
 from shardscope.measurements.readers.reports import runs_of
 from shardscope.measurements.readers.workbook import workbook_tables
 from shardscope.measurements.schema import METRICS, Record, check_row_count, runs_frame, timings_frame
@@ -34,7 +33,7 @@ _COMMENT_LINE = re.compile(r"^(?:#|//).*", re.MULTILINE)
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff]")
 
 
-class Reading(NamedTuple):
+class FileResults(NamedTuple):
     table: pd.DataFrame
     remarks: list[str]
     by_a_tool: bool = True
@@ -43,7 +42,7 @@ class Reading(NamedTuple):
     """Our own export is taken as it is."""
 
 
-def read_content(content: bytes | str, decimal: str | None) -> Reading:
+def read_content(content: bytes | str, decimal: str | None) -> FileResults:
     if isinstance(content, bytes) and content.startswith(b"PK\x03\x04"):
         return _read_tables(workbook_tables(content), decimal)
     text = decode(content, "it")
@@ -54,8 +53,8 @@ def read_content(content: bytes | str, decimal: str | None) -> Reading:
     text = fenced if JSON_START.match(fenced) else _FENCE_LINE.sub("", text)
     if JSON_START.match(uncommented := _COMMENT_LINE.sub("", text)):
         return _read_json(uncommented)
-    if runs := read_console(text) if is_console(text) else read_printed(text):
-        return Reading(runs_frame(runs), [])
+    if runs := read_console(text):
+        return FileResults(runs_frame(runs), [])
     drawn = list(islice(drawn_tables(text), MAX_TABLES + 1))
     if len(drawn) > MAX_TABLES:
         raise ShardscopeError(f"it has more than the limit of {MAX_TABLES:,} tables.")
@@ -67,7 +66,7 @@ def _grid_of(table: Table) -> Grid | None:
     return next(filter(None, grids), None)
 
 
-def _read_tables(tables: list[Table], decimal: str | None) -> Reading:
+def _read_tables(tables: list[Table], decimal: str | None) -> FileResults:
     """Of several tables, one that cannot be read costs a remark."""
     runs, remarks, errors = [], [], []
     for table in tables:
@@ -82,7 +81,7 @@ def _read_tables(tables: list[Table], decimal: str | None) -> Reading:
                 raise ShardscopeError(errors[-1]) from None
     if not runs:
         raise ShardscopeError(errors[0] if errors else "it is empty.")
-    return Reading(runs_frame(runs), remarks + errors[:9], by_a_tool=False)
+    return FileResults(runs_frame(runs), remarks + errors[:9], by_a_tool=False)
 
 
 def _read_table(table: Table, decimal: str | None) -> tuple[list[Record], list[str]]:
@@ -111,7 +110,7 @@ def _read_documents(grid: Grid, decimal: str | None) -> tuple[list[Record], list
     readings = {cell: numerals.readings(cell) for _, row in grid.rows for cell in row}
     marks = numerals.settled_marks(numerals.evident_marks(readings.values()), decimal, grid.implied_marks)
 
-    def with_point(cell: Cell) -> Cell:
+    def with_point(cell: CellValue) -> CellValue:
         in_doubt = "," in str(cell) or (marks == {","} and len(set(readings[cell].values())) > 1)
         return numerals.chosen(str(cell), readings[cell], marks) if readings[cell] and in_doubt else cell
 
@@ -133,7 +132,7 @@ def _is_measured(run: Record) -> bool:
     return any(run.get(metric) is not None for metric in METRICS)
 
 
-def _read_json(text: str) -> Reading:
+def _read_json(text: str) -> FileResults:
     documents = list(_documents(text))
     timings: list[Any] = []
     runs: list[Any] = []
@@ -150,12 +149,12 @@ def _read_json(text: str) -> Reading:
     if runs and timings:
         raise ShardscopeError("it mixes kernel timings with serving runs.")
     if timings:
-        return Reading(timings_frame(timings), [])
+        return FileResults(timings_frame(timings), [])
     if not (measured := list(filter(_is_measured, runs))):
         raise ShardscopeError("it holds no measurement.")
     skipped = len(runs) - len(measured)
     remarks = [f"Left out, with no measurement: {skipped:,} of its {len(runs):,} results."] if skipped else []
-    return Reading(runs_frame(measured), remarks)
+    return FileResults(runs_frame(measured), remarks)
 
 
 def _documents(text: str) -> Iterator[dict[str, Any]]:

@@ -15,13 +15,13 @@ _SPREADSHEET_ROWS = 2**20
 # A header of one column fits them all; the first then keeps a decimal comma inside its cell.
 _DELIMITERS = "\t;,|"
 
-Cell = str | float
+CellValue = str | float
 """Text has no space around it. Only a workbook gives numbers."""
-Row = tuple[int, list[Cell]]
+NumberedRow = tuple[int, list[CellValue]]
 
 
 class Table(NamedTuple):
-    content: str | list[list[Cell]]
+    content: str | list[list[CellValue]]
     name: str = ""
     first_row: int = 1
 
@@ -29,7 +29,7 @@ class Table(NamedTuple):
 class Grid(NamedTuple):
     delimiter: str
     header: list[str]
-    rows: list[Row]
+    rows: list[NumberedRow]
     """The rows that are not empty keep the numbers that a spreadsheet would give them."""
     label_rows: tuple[int, ...] = ()
     """If the table was turned, its rows were columns, and each heading stood in one of these rows."""
@@ -49,7 +49,7 @@ def column_letters(place: int) -> str:
 
 
 def find_grid(table: Table, score: Callable[[list[str]], int]) -> Grid | None:
-    """The grid lies under the row that scores best as a header. It is None if no row scores."""
+    """Return the grid under the row that scores best as a header, or None if no row scores."""
     best, start, delimiter, header = 0, 0, "", [""]
     for number, ways in enumerate(_possible_headers(table.content), 1):
         for candidate, cells in ways.items():
@@ -72,8 +72,8 @@ def find_grid(table: Table, score: Callable[[list[str]], int]) -> Grid | None:
     return Grid(delimiter, header, rows)
 
 
-def _possible_headers(content: str | list[list[Cell]]) -> Iterator[dict[str, list[str]]]:
-    """Each of the first rows is given as each delimiter would split it."""
+def _possible_headers(content: str | list[list[CellValue]]) -> Iterator[dict[str, list[str]]]:
+    """Yield each of the first rows as each delimiter would split it."""
     if isinstance(content, str):
         for line in content.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS]:
             yield {delimiter: _header_cells(line, delimiter) for delimiter in _DELIMITERS}
@@ -92,7 +92,7 @@ def _header_cells(line: str, delimiter: str) -> list[str]:
     return [] if len(cells) == 1 and any(other in cells[0] for other in _DELIMITERS) else cells
 
 
-def _split(body: str, delimiter: str, first: int) -> Iterator[list[Cell]]:
+def _split(body: str, delimiter: str, first: int) -> Iterator[list[CellValue]]:
     if (lines := body.count("\n")) > _SPREADSHEET_ROWS:
         raise ShardscopeError(f"it has {lines:,} lines; the limit is {MAX_ROWS:,} rows.")
     try:

@@ -67,7 +67,7 @@ _SPELLINGS = {"token": "tok", "tokens": "tok", "toks": "tok", "sec": "s", "secon
 
 
 def squash(name: str) -> str:
-    """'Output Tokens / sec' and 'output_tok_s' are squashed to the same."""
+    """Spell a name so that 'Output Tokens / sec' and 'output_tok_s' come out the same."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", name.replace("#", " num "))
     return "".join(_SPELLINGS.get(word.lower(), word.lower()) for word in words)
 

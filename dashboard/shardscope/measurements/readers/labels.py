@@ -31,7 +31,7 @@ _WORD = re.compile(r"[^\s,;+/()\[\]_·&-]+")
 
 
 def label_conditions(label: str) -> Record:
-    """A word that is not understood may change the meaning of a format or of a bare EP, so those are then unknown."""
+    """Read a label. If a word is not understood, the format and a bare EP are unknown, since it may change them."""
     text, whole, place = label.lower(), True, 0
     found: Record = {}
     while (place := _BETWEEN.match(text, place).end()) < len(text):  # type: ignore[union-attr]

@@ -2,7 +2,7 @@
 
 import re
 
-from shardscope.measurements.readers.grid import Cell, Grid, Row
+from shardscope.measurements.readers.grid import CellValue, Grid, NumberedRow
 
 _RATES = ("t/s (total)", "t/s")
 _TEST = re.compile(
@@ -19,11 +19,11 @@ def has_phases(grid: Grid) -> bool:
 
 
 def as_sheet(grid: Grid) -> Grid:
-    """Each answer's row becomes a run, with the length and the wait of its prompt. Prefill is no output."""
+    """Make a run of each answer's row, with the length and the wait of its prompt. Prefill is no output."""
     rate = next(name for name in _RATES if name in grid.header)
     renamed = {"model": "model", rate: "output_tok_s"}
     width, prompt = len(grid.header), ["", ""]
-    rows: list[Row] = []
+    rows: list[NumberedRow] = []
     for number, row in grid.rows:
         test, cells = _test(grid, row), dict(zip(grid.header, row, strict=False))
         if test and test["phase"] == "pp":
@@ -32,7 +32,7 @@ def as_sheet(grid: Grid) -> Grid:
         elif test:
             users = test["users"] or ("1" if rate == "t/s" else "")
             context = f"{'loading' if test['context'] else 'after'} {test['depth']} tokens of context"
-            added: list[Cell] = [users, test["tokens"], context if test["depth"] else "", *prompt]
+            added: list[CellValue] = [users, test["tokens"], context if test["depth"] else "", *prompt]
             rows.append((number, [*row, *[""] * (width - len(row)), *added]))
         elif row[:width] != grid.header:
             rows.append((number, []))
@@ -42,5 +42,5 @@ def as_sheet(grid: Grid) -> Grid:
     )
 
 
-def _test(grid: Grid, row: list[Cell]) -> re.Match[str] | None:
+def _test(grid: Grid, row: list[CellValue]) -> re.Match[str] | None:
     return _TEST.fullmatch(str(dict(zip(grid.header, row, strict=False)).get("test")))

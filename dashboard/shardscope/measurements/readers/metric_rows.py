@@ -4,7 +4,7 @@ import re
 
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.numbers import some
-from shardscope.measurements.readers.grid import Cell, Grid
+from shardscope.measurements.readers.grid import CellValue, Grid
 from shardscope.measurements.readers.headers import LAYOUT, field_named, squash
 from shardscope.measurements.readers.labels import label_conditions
 from shardscope.measurements.schema import quoted
@@ -26,8 +26,8 @@ def as_sheet(grid: Grid) -> tuple[Grid, list[str]]:
     """Turn each column of values into a row. A label that comes again starts the runs of another file."""
     header, unused = grid.header, []
     label_rows = {"series": 0, LAYOUT: 0}
-    runs: list[tuple[int, dict[str, Cell]]] = []
-    latest: dict[int, dict[str, Cell]] = {}
+    runs: list[tuple[int, dict[str, CellValue]]] = []
+    latest: dict[int, dict[str, CellValue]] = {}
     for number, row in grid.rows:
         if header_score([str(cell) for cell in row]):
             header = [str(cell) for cell in row]

@@ -40,12 +40,12 @@ def readings(cell: str | float, *, whole: bool = False) -> dict[str, float]:
 
 
 def evident_marks(all_readings: Iterable[dict[str, float]]) -> set[str]:
-    """A number that can be read in only one way shows its decimal mark."""
+    """Return the decimal marks of the numbers that can be read in only one way."""
     return {mark for values in all_readings if len(values) == 1 for mark in values}
 
 
 def settled_marks(evident: set[str], stated: str | None, otherwise: set[str]) -> set[str]:
-    """The user's word settles only what the numbers themselves leave open."""
+    """Return the marks to read by. The user's word settles only what the numbers themselves leave open."""
     if stated and len(evident) != 1:
         return {stated}
     return evident or otherwise

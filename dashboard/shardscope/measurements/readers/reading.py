@@ -26,7 +26,7 @@ from shardscope.planning.plan import Plan
 
 MAX_FILE_BYTES = 64 * 2**20
 
-Source = str | os.PathLike[str]
+PathOrText = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Imported:
 
 
 def read_measurements(
-    *sources: Source | Iterable[Source], decimal: str | None = None, **setup: str | int
+    *sources: PathOrText | Iterable[PathOrText], decimal: str | None = None, **setup: str | int
 ) -> pd.DataFrame:
     """Read benchmark results into one table, a row for each run.
 
@@ -147,7 +147,7 @@ def _fingerprints(table: pd.DataFrame) -> pd.Series:
 
 
 def _not_yet_in(table: pd.DataFrame, earlier: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """A result is there already if a row has its values, or had them before the user corrected it."""
+    """Drop each result whose values an earlier row has, or had before the user corrected it."""
     held = pd.concat(earlier, ignore_index=True)
     known = _fingerprints(table).isin(_fingerprints(held))
     if "fingerprint" in table:

@@ -145,7 +145,7 @@ def _decode_bench(cell: Document, metadata: object) -> Record:
 
 
 def _evalscope(document: Document) -> Record:
-    """Its keys are the labels of its table."""
+    """Read evalscope's JSON, whose keys are the labels of its table."""
     run: Record = {}
     for label, value in document.items():
         name = field_named(label, loosely=False)

@@ -9,7 +9,7 @@ from shardscope.core.numbers import some
 from shardscope.measurements.export import is_export
 from shardscope.measurements.names import quant_class, same_quant
 from shardscope.measurements.readers import cells, numerals
-from shardscope.measurements.readers.grid import Cell, Grid, Row, column_letters
+from shardscope.measurements.readers.grid import CellValue, Grid, NumberedRow, column_letters
 from shardscope.measurements.readers.headers import LAYOUT, LENGTHS, SUCCESS, field_named
 from shardscope.measurements.schema import MAX_TEXT, METRICS, RUN_FIELDS, Record, quoted
 
@@ -28,7 +28,7 @@ _NEVER_NUMBERS = ("model", "quant", "gpu", "engine", "dataset", "notes", LAYOUT)
 
 
 def header_score(row: list[str]) -> int:
-    """A header scores its known columns, but only if one of them is a measurement."""
+    """Count the row's known columns, but only if one of them is a measurement."""
     fields = [field for field in map(field_named, row) if field]
     # In a table of one metric a row, a row of data names a measurement too.
     data = set(fields) <= set(METRICS) and any(map(numerals.readings, row))
@@ -36,7 +36,7 @@ def header_score(row: list[str]) -> int:
 
 
 def read_sheet(grid: Grid, decimal: str | None) -> tuple[list[Record], list[str]]:
-    """An odd cell costs its row. The remarks name whatever was left out or assumed."""
+    """Return the runs, and remarks on whatever was left out or assumed. An odd cell costs its row."""
     places, remarks = _columns(grid.header)
     exported = is_export(",".join(grid.header))
     rows, skipped = _data_rows(grid, places, exported)
@@ -48,7 +48,7 @@ def read_sheet(grid: Grid, decimal: str | None) -> tuple[list[Record], list[str]
     sheet_marks = set().union(*evident.values()) or grid.implied_marks
 
     @cache
-    def meaning(name: str, cell: Cell) -> Record:
+    def meaning(name: str, cell: CellValue) -> Record:
         if name in evident:
             marks = numerals.settled_marks(evident[name], decimal, sheet_marks)
             found = cells.number_fields(name, cell, grid.header[places[name]], marks)
@@ -78,7 +78,7 @@ def left_out(runs: list[Record], faults: list[str]) -> list[str]:
     return [f"Left out, since {fault}" for fault in faults[:9]] + more
 
 
-def _add(run: Record, found: Record, heading: str, cell: Cell) -> None:
+def _add(run: Record, found: Record, heading: str, cell: CellValue) -> None:
     # A run has one bound, that of its first measurement. Any other stays in words.
     if "bound" in found and len(found) > 1 and (run.keys() & METRICS or "ttft_ms" in found):
         found = found | {"bound": None, "notes": f"{heading}: {cell}"}
@@ -93,7 +93,7 @@ def _add(run: Record, found: Record, heading: str, cell: Cell) -> None:
             _add(run, {"caveat": f"{quoted(cell)} disagrees with the column `{field}`"}, heading, cell)
 
 
-def _contradicts(field: str, known: Any, value: Any, label: Cell) -> bool:
+def _contradicts(field: str, known: Any, value: Any, label: CellValue) -> bool:
     if field == "quant":
         return bool(quant_class(known)) and not same_quant(quant_class(known), value)
     # A label that is silent on EP leaves it to the column.
@@ -121,11 +121,11 @@ def _columns(header: list[str]) -> tuple[dict[str, int], list[str]]:
     return {name: places[name] for name in _READING_ORDER if name in places}, remarks
 
 
-def _data_rows(grid: Grid, places: dict[str, int], exported: bool) -> tuple[list[Row], list[str]]:
+def _data_rows(grid: Grid, places: dict[str, int], exported: bool) -> tuple[list[NumberedRow], list[str]]:
     width = len(grid.header)
     measured = [places[name] for name in METRICS if name in places]
     words = [places[name] for name in _NEVER_NUMBERS if places.get(name, 0) > min(measured, default=width)]
-    rows: list[Row] = []
+    rows: list[NumberedRow] = []
     odd: dict[str, list[int]] = {}
     for number, written in grid.rows:
         row = written + [""] * (width - len(written))
@@ -153,6 +153,6 @@ def _data_rows(grid: Grid, places: dict[str, int], exported: bool) -> tuple[list
     return rows, [f"{what}: {line} {some(numbers)}." for what, numbers in odd.items()]
 
 
-def _cut_by_comma(grid: Grid, row: list[Cell], measured: list[int]) -> bool:
+def _cut_by_comma(grid: Grid, row: list[CellValue], measured: list[int]) -> bool:
     pairs = (f"{row[place]},{row[place + 1]}" for place in measured if row[place + 1 :])
     return grid.delimiter == "," and any(numerals.readings(pair) for pair in pairs if pair[-1] != ",")

@@ -7,7 +7,7 @@ import zipfile
 from typing import Any
 
 from shardscope.core.errors import ShardscopeError
-from shardscope.measurements.readers.grid import Cell, Table
+from shardscope.measurements.readers.grid import CellValue, Table
 
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_CELLS = 2_000_000
@@ -53,7 +53,7 @@ def _check_cells(count: int) -> None:
         raise ShardscopeError(f"its sheets span more than {MAX_CELLS:,} cells. Save the table as CSV.")
 
 
-def _rows(sheet: Any) -> list[list[Cell]]:
+def _rows(sheet: Any) -> list[list[CellValue]]:
     rows = [[_cell(value) for value in row] for row in sheet.iter_rows(values_only=True)]
     # A cell merged downwards holds for each of its rows. One merged sideways is a title.
     for span in sheet.merged_cells.ranges:
@@ -62,7 +62,7 @@ def _rows(sheet: Any) -> list[list[Cell]]:
     return rows
 
 
-def _cell(value: object) -> Cell:
+def _cell(value: object) -> CellValue:
     if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 10**40:
         return value
     return "" if value is None else str(value).strip()

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 
 from shardscope.engines.releases import Release
-from shardscope.measurements.serving.matching import Target
+from shardscope.measurements.serving.matching import PlannedSetup
 from shardscope.planning.plan import Plan
 
 _CONCURRENCIES = "1 8 32 128"
@@ -44,8 +44,8 @@ def benchmark_command(plan: Plan) -> str:
 
 
 def recorded(plan: Plan) -> dict[str, object]:
-    """Neither engine's benchmark writes these of its own accord, nor the GPU and the layout."""
-    target = Target.of(plan)
+    """Return the format and the options, which neither engine's benchmark records of its own accord."""
+    target = PlannedSetup.of(plan)
     return ({"quant": target.quant} if target.quant else {}) | {"launch_options": target.launch_options}
 
 

@@ -27,7 +27,7 @@ class Contest:
 
     @property
     def clear(self) -> bool:
-        """Every run of the winner beat every run of the others."""
+        """Tell whether every run of the winner beat every run of the others."""
         (_, best), *others = self.order
         return all(best.low > other.high or best.high < other.low for _, other in others)
 
@@ -47,7 +47,7 @@ class Contest:
 
 
 def contests(plans: Sequence[Plan], runs: pd.DataFrame | None) -> list[Contest]:
-    """Only exact matches of one model compete. The contest with the most plans and the heaviest load is first."""
+    """Let exact matches of one model compete. The contest with the most plans and the heaviest load is first."""
     fields: dict[tuple[str, ...], dict[int, Result]] = {}
     for index, plan in enumerate(plans):
         for result in results_for(plan, runs):

@@ -27,8 +27,8 @@ Difference = tuple[str, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
-    """Runs are compared with a Target, which is a plan less its layout."""
+class PlannedSetup:
+    """Runs are compared with a PlannedSetup, which is a plan less its layout."""
 
     model: str
     quant: str
@@ -39,7 +39,7 @@ class Target:
     launch_options: str
 
     @classmethod
-    def of(cls, plan: Plan) -> "Target":
+    def of(cls, plan: Plan) -> "PlannedSetup":
         model, release = plan.model, plan.release
         quant = names.quant_class(model.main_format.kind)
         options = launch_options(plan)
@@ -64,11 +64,11 @@ def matched_runs(plan: Plan, runs: pd.DataFrame | None = None) -> pd.DataFrame:
     The frame is cached: never change it.
     """
     match = _match_published if runs is None or runs.empty else _matcher(runs)
-    return match(Target.of(plan))
+    return match(PlannedSetup.of(plan))
 
 
 @per_frame
-def _matcher(runs: pd.DataFrame) -> Callable[[Target], pd.DataFrame]:
+def _matcher(runs: pd.DataFrame) -> Callable[[PlannedSetup], pd.DataFrame]:
     return lru_cache(maxsize=2)(partial(_match_with_published, with_conditions(runs)))
 
 
@@ -78,20 +78,20 @@ def _published() -> pd.DataFrame:
 
 
 @lru_cache(maxsize=64)
-def _match_published(target: Target) -> pd.DataFrame:
+def _match_published(target: PlannedSetup) -> pd.DataFrame:
     table = _published()
     key = names.model_key(target.model)
     table = _match(table[[names.model_key(model) == key for model in table["model"]]], "published", target)
     return table[table["match"] != OTHER].reset_index(drop=True)
 
 
-def _match_with_published(own: pd.DataFrame, target: Target) -> pd.DataFrame:
+def _match_with_published(own: pd.DataFrame, target: PlannedSetup) -> pd.DataFrame:
     published = _match_published(target)
     published = published.assign(line=published["line"] + len(own))
     return pd.concat([_match(own, "imported", target), published], ignore_index=True)
 
 
-def _match(table: pd.DataFrame, kind: str, target: Target) -> pd.DataFrame:
+def _match(table: pd.DataFrame, kind: str, target: PlannedSetup) -> pd.DataFrame:
     setups = table[[*SETUP_COLUMNS, "caveat", "launch_options", "assumed"]].assign(
         ep_unstated=table["ep"].isna() & (table["gpu_count"] > 1),
         miscounted=table["tp"].notna() & table["layout"].isna(),
@@ -104,7 +104,7 @@ def _match(table: pd.DataFrame, kind: str, target: Target) -> pd.DataFrame:
 
 
 def _compare(
-    target: Target,
+    target: PlannedSetup,
     model: str,
     quant: str,
     gpu: str,
@@ -132,12 +132,12 @@ def _compare(
     return match, tuple(phrase for phrase, _ in differences), distance, _other_format(target, model, quant)
 
 
-def _other_format(target: Target, model: str, quant: str) -> str:
+def _other_format(target: PlannedSetup, model: str, quant: str) -> str:
     stated = names.quant_class(quant) or names.quant_class(model)
     return "" if names.same_quant(stated, target.quant) else stated
 
 
-def _model_difference(target: Target, model: str, quant: str) -> Difference | None:
+def _model_difference(target: PlannedSetup, model: str, quant: str) -> Difference | None:
     if not model:
         return "model not stated", _FORMAT
     if names.model_key(model) != names.model_key(target.model):
@@ -154,7 +154,7 @@ def _model_difference(target: Target, model: str, quant: str) -> Difference | No
     return f"checkpoint {model}", _DETAIL
 
 
-def _engine_difference(target: Target, engine: str, version: str) -> Difference | None:
+def _engine_difference(target: PlannedSetup, engine: str, version: str) -> Difference | None:
     if not engine:
         return "engine not stated", _ENGINE
     if names.engine_id(engine) != target.engine:
@@ -167,7 +167,7 @@ def _engine_difference(target: Target, engine: str, version: str) -> Difference 
     return None
 
 
-def _options_difference(target: Target, options: str) -> Difference | None:
+def _options_difference(target: PlannedSetup, options: str) -> Difference | None:
     """Few files record them, so only those that change a server's nature must be stated for an exact match."""
     if not options and "speculative" in target.launch_options:
         return "its speculative decoding, if any, is not stated", _ENGINE

@@ -22,6 +22,7 @@ from shardscope.sharding.layout import Layout
 MAX_RESULTS = 24
 """One layout has no more results than this. The Throughput tab plots the rest."""
 
+_HEADLINE_RESULTS = 2
 _UNSTATED = " not stated"
 
 # metric: (unit, what it counts)
@@ -105,7 +106,7 @@ class Result:
 
     @property
     def spread(self) -> str:
-        """A spread reads like '2,410–2,466 in 3 runs', and is empty for a single run."""
+        """Return a text such as '2,410–2,466 in 3 runs', or an empty one for a single run."""
         return f"{bounded(self.low)}–{bounded(self.high)} in {self.repeats} runs" if self.values else ""
 
     @property
@@ -114,7 +115,7 @@ class Result:
 
     @property
     def difference(self) -> str:
-        """The differences fit one line, such as 'NVFP4, not FP8; release and EP not stated'."""
+        """Put the differences on one line, such as 'NVFP4, not FP8; release and EP not stated'."""
         unstated = [phrase for phrase in self.differs if phrase.endswith(_UNSTATED) and "," not in phrase]
         phrases = [phrase for phrase in self.differs if phrase not in unstated]
         if unstated:
@@ -123,7 +124,7 @@ class Result:
 
     @property
     def text(self) -> str:
-        """The text reads like '84 tok/s', '2,500+ tok/s', '~4,000 tok/s' or '10.2 ms/token'."""
+        """Return a text such as '84 tok/s', '2,500+ tok/s', '~4,000 tok/s' or '10.2 ms/token'."""
         return f"{bounded(self.value, self.bound)} {self.unit}"
 
     @property
@@ -161,22 +162,22 @@ def results_for(plan: Plan, runs: pd.DataFrame | None = None) -> tuple[Result, .
     )
 
 
-def headline(plan: Plan, runs: pd.DataFrame | None = None, *, limit: int = 2) -> tuple[Result, ...]:
+def headline(plan: Plan, runs: pd.DataFrame | None = None) -> tuple[Result, ...]:
     """Choose the few results to print beside a verdict: from the closest match only, and one from each series."""
     results = results_for(plan, runs)
     chosen: dict[tuple[str, str], Result] = {}
     for result in results:
         if (result.differs, result.kind) == (results[0].differs, results[0].kind):
             chosen.setdefault((result.series, result.workload), result)
-    return tuple(chosen.values())[:limit]
+    return tuple(chosen.values())[:_HEADLINE_RESULTS]
 
 
 def results_elsewhere(
     plan: Plan, runs: pd.DataFrame | None = None, *, shown: Iterable[Layout] | None = None
 ) -> tuple[Result, ...]:
-    """Results that state no layout, or are of another format, stand beside the layouts and never under one.
+    """Return the results that stand under no layout, since they state none or are of another format.
 
-    With `shown`, the layouts on a map, also the first result of each layout that the map lacks.
+    With `shown`, the layouts on a map, add the first result of each layout that the map lacks.
     """
     index, other_formats = _indexes(matched_runs(plan, runs))
     skipped = set(index.rows) if shown is None else {None, *shown}
@@ -194,7 +195,7 @@ def results_of(matched: pd.DataFrame) -> tuple[Result, ...]:
     return tuple(Result.of({name: v for name, v in row if not pd.isna(v) and v != ""}) for row in rows)
 
 
-class _Index:
+class _ResultsByLayout:
     """The index turns the first runs of a layout into Results when they are first asked for."""
 
     def __init__(self, matched: pd.DataFrame) -> None:
@@ -249,9 +250,9 @@ def _in_order(table: pd.DataFrame) -> pd.DataFrame:
 
 
 @per_frame
-def _indexes(matched: pd.DataFrame) -> tuple[_Index, _Index]:
-    """The first index holds the runs in the plan's format. Those of the second name theirs in their caveat."""
+def _indexes(matched: pd.DataFrame) -> tuple[_ResultsByLayout, _ResultsByLayout]:
+    """Index the runs in the plan's format, and then the others, which name theirs in their caveat."""
     related = matched[matched["match"] != OTHER]
     others = related[related["other_format"] != ""]
     caveats = (others["other_format"] + " checkpoint, " + others["caveat"]).str.removesuffix(", ")
-    return _Index(related.drop(others.index)), _Index(others.assign(caveat=caveats))
+    return _ResultsByLayout(related.drop(others.index)), _ResultsByLayout(others.assign(caveat=caveats))

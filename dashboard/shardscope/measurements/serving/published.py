@@ -11,7 +11,7 @@ from shardscope.measurements.schema import RUN_FIELDS, runs_frame
 
 @cache
 def published_runs() -> pd.DataFrame:
-    """Every visitor shares this frame, so never change it."""
+    """Return the frame that every visitor shares, and that must never be changed."""
     with open(data_folder("measurements") / "serving.csv", encoding="utf-8", newline="") as file:
         return runs_frame(
             {name: RUN_FIELDS[name].type(cell) for name, cell in row.items() if cell}

@@ -18,7 +18,7 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.core.numbers import listed
 from shardscope.engines.nodes import gpus_per_node, processes
 from shardscope.measurements.serving.commands import sglang_benchmark
-from shardscope.measurements.serving.matching import Target
+from shardscope.measurements.serving.matching import PlannedSetup
 from shardscope.measurements.sweep import replicas
 from shardscope.measurements.sweep.server import Server
 from shardscope.planning.plan import Plan
@@ -83,7 +83,7 @@ def sweep_of(
     output_len: int | None = None,
     concurrencies: Sequence[int] = (),
 ) -> Sweep:
-    """A script runs on one machine with one engine, so each other GPU or release gets a folder of its own."""
+    """Write the sweep. A script runs one engine on one machine, so each other GPU or release gets a folder."""
     servers: list[Server] = []
     remarks = []
     for plan in plans:
@@ -112,7 +112,7 @@ def _why_not(plan: Plan, earlier: list[Plan]) -> str:
         return "does not start"
     if processes(plan.launch)[-1].node:
         return f"needs more than one node of {gpus_per_node(plan.launch)}, and a sweep runs on one"
-    if any((Target.of(plan), plan.layout) == (Target.of(each), each.layout) for each in earlier):
+    if any((PlannedSetup.of(plan), plan.layout) == (PlannedSetup.of(each), each.layout) for each in earlier):
         return "differs from another only in what a result does not record, such as the context length"
     return ""
 

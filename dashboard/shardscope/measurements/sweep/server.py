@@ -31,7 +31,7 @@ class Server:
 
     @property
     def ports(self) -> list[str]:
-        """The engine's own servers listen on these ports, which the shell computes."""
+        """Return the ports of the engine's own servers, as expressions of the shell."""
         behind = [f"$((port + {replicas.PORT_STEP * (index + 1)}))" for index in range(self.replicas)]
         return behind if self.replicas > 1 else ["$port"]
 
@@ -44,7 +44,7 @@ class Server:
 
     @property
     def environment(self) -> str:
-        """The text stands before a command, and sets the server's variables."""
+        """Return the text that stands before a command and sets the server's variables."""
         variables = {**self._invocation.variables, **dict(self.plan.launch.passed.variables)}
         return (
             f"env {shlex.join(f'{name}={value}' for name, value in variables.items())} " if variables else ""
@@ -71,14 +71,14 @@ class Server:
 
     @property
     def shared_words(self) -> list[str]:
-        """vLLM's command leaves out the layout, which goes into `sizes`."""
+        """Return vLLM's command without the layout, which goes into `sizes`."""
         shared = (flag for name, flag in self._invocation.flags.items() if name not in _SIZES)
         words = (word for flag in shared for word in flag.words)
         return [*self._invocation.program, *words, *self._own_arguments]
 
     @property
     def sizes(self) -> dict[str, int | bool]:
-        """All of them are set, since a sweep writes into its results only the flags that it set."""
+        """Set every size, since a sweep writes into its results only the flags that it set."""
         layout = self.plan.layout
         return {
             "tensor_parallel_size": layout.tp,

@@ -25,7 +25,7 @@ class ExpertTime:
 
 
 def published_time(plan: Plan, tokens: int) -> ExpertTime | None:
-    """The time must be of the plan's own format. It is the plan's engine's if that was timed, or else the other's."""
+    """Return the time in the plan's own format, on the plan's engine if that was timed, or else on the other."""
     counts = [int(count) for count in choices(plan).get("tokens", ())]
     ends = {
         max((n for n in counts if n <= tokens), default=0),

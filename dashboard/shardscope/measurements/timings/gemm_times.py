@@ -43,7 +43,7 @@ class GemmRates:
 
 
 def gemm_rates(plan: Plan, placed: Placement, *, tokens: int = DEFAULT_TOKENS) -> GemmRates | None:
-    """The result is None if no edition of the plan's GPU was timed."""
+    """Return the times along the sliced axis, or None if no edition of the plan's GPU was timed."""
     gpu = kernel_tables.measured_gpu(plan.gpu)
     if gpu is None:
         return None

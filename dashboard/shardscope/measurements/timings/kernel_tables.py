@@ -32,7 +32,7 @@ _DTYPES = {
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    """In the result, `gpu` is a profile's id, and `dtype` has that name whatever the table calls it."""
+    """Read a table, with a profile's id as `gpu`, and with `dtype` under that name whatever the file calls it."""
     text = ("framework", "version", "device", "kernel_source", "moe_dtype", "gemm_dtype", "distribution")
     table = pd.read_csv(path, dtype=dict.fromkeys(text, "category"), usecols=lambda name: name != "op_name")
     table["gpu"] = table["device"].map(_PROFILES)

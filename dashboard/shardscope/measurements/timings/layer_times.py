@@ -18,7 +18,12 @@ DEFAULT_TOKENS = 8192
 DEFAULT_ROUTING = "power_law_1.01"
 
 # Kernels load and multiply 16 elements at a time, and commonly work on tiles of 128.
-_SMALL_TILE, _LARGE_TILE = 16, 128
+_TILES = ((128, "tile"), (16, "tile"))
+_TILES_AND_BLOCKS = {
+    "fp8_block": ((128, "block"), (16, "tile")),
+    "nvfp4": ((128, "tile"), (16, "block")),
+    "w4a16_mxfp4": ((128, "tile"), (32, "block")),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +72,6 @@ def layer_times(
     measured = [str(name) for name in _choices(path, gpu.id)["dtype"]]
     if dtype is None or dtype not in measured:
         dtype = kernel_tables.closest_dtype(stored, measured)
-    multiples = {_LARGE_TILE: "tile", _SMALL_TILE: "tile"}
-    if block := {"fp8_block": 128, "nvfp4": 16, "w4a16_mxfp4": 32}.get(dtype):
-        multiples = {_LARGE_TILE: "tile", block: "block"} | ({_SMALL_TILE: "tile"} if block == 128 else {})
     return LayerTimes(
         points=_points(path, gpu.id, dtype, tokens, routing),
         gpu=gpu,
@@ -77,7 +79,7 @@ def layer_times(
         tokens=tokens,
         routing=routing,
         differs=kernel_tables.differences(stored, dtype, plan.gpu, gpu),
-        multiples=tuple(multiples.items()),
+        multiples=_TILES_AND_BLOCKS.get(dtype, _TILES),
         inter_size=experts.weight.columns,
         present=(split.tp_size, split.ep_size) if split else None,
         same_format=kernel_tables.same_format(stored, dtype),

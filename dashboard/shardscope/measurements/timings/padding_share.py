@@ -14,7 +14,7 @@ class PaddingShare:
 
 
 def padding_share(plan: Plan) -> PaddingShare | None:
-    """The shares are summed over the ranks. There are none if some weight cannot be split."""
+    """Sum the shares over the ranks, or return None if some weight cannot be split."""
     wasted = total = 0
     by_weight = []
     for name, placed in plan.weights.items():

@@ -51,7 +51,7 @@ def auto_round(fields: Fields, config: Fields, match: Matcher) -> Scheme:
 
 
 def _blocks(fields: Fields) -> tuple[str, ...]:
-    """Return the prefixes of the modules that were quantized; none for all the decoder's."""
+    """Return the prefixes of the modules that were quantized, or none if that is the whole decoder."""
     for name in ("block_name_to_quantize", "to_quant_block_names"):
         if name in fields:
             is_text = isinstance(fields.values[name], str)

@@ -58,7 +58,7 @@ def read_scheme(documents: Mapping[str, Any]) -> Scheme:
 
 
 def _quantization_fields(config: Fields, documents: Mapping[str, Any]) -> Fields | None:
-    """As in the engines, the side files count only when config.json says nothing."""
+    """Find the quantization config. As in the engines, the side files count only if config.json has none."""
     for holder in (config, text_fields(config)):
         for name in ("quantization_config", "compression_config"):
             if holder.section(name).values:

@@ -50,7 +50,7 @@ def _substrings(word: str) -> frozenset[str]:
     return frozenset(word[start:stop] for stop in range(len(word) + 1) for start in range(stop))
 
 
-class _Index:
+class _WordIndex:
     """The index is a tree of the words that each entry needs, so that a name meets only the few that can match it."""
 
     def __init__(self, needs: Iterable[list[str]]) -> None:
@@ -75,7 +75,7 @@ class _Index:
 
 
 def _needed_words(pattern: str) -> list[str]:
-    """Return words that every match holds. None for an intricate pattern, which is tried on every name."""
+    """Return words that every match holds. An intricate pattern has none, and so is tried on every name."""
     if _PLAIN.fullmatch(pattern) and pattern.count("*") < 8:
         return _WORD.findall(pattern)
     if _INTRICATE.search(pattern):
@@ -107,7 +107,7 @@ class Matcher:
         return lambda name: first(name) is not None
 
     def segments(self, entries: Iterable[str]) -> Test:
-        """An entry matches whole dot-separated segments anywhere, so a parent covers its children."""
+        """Match entries against whole dot-separated segments anywhere in a name, so a parent covers its children."""
         listed = frozenset(entry.strip(".") for entry in entries)
         last_words = {entry.rpartition(".")[2] for entry in listed}
 
@@ -147,7 +147,7 @@ class Matcher:
     def _first(
         self, entries: list[str], needs: Iterable[list[str]], matches: Callable[[str, str], bool]
     ) -> Callable[[str], int | None]:
-        index = _Index(needs)
+        index = _WordIndex(needs)
 
         @cache
         def first(name: str) -> int | None:

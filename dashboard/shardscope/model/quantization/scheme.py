@@ -54,7 +54,7 @@ class Scheme:
         }
 
     def loosely_listed(self, weight: Weight) -> bool:
-        """The weight is stored in 16 bits, but the list names only a parent or a suffix of it."""
+        """Tell whether the weight is stored in 16 bits, but the list names only a parent or a suffix of it."""
         is_left_out = weight.modules and not weight.format.quantized and weight.role is not Role.VOCAB
         if not (self.skipped_by_whole_name and is_left_out):
             return False
@@ -64,7 +64,7 @@ class Scheme:
 
 
 def apply_scheme(scheme: Scheme, weights: Iterable[Weight]) -> tuple[list[Weight], list[str]]:
-    """Return one weight per format that occurs, the commonest keeping the name; and the names of half-listed ones."""
+    """Split each weight by format, and name those that are half listed. The commonest format keeps the name."""
     result, half_listed = [], []
     for weight in weights:
         layers: dict[Format, list[int]] = {}
