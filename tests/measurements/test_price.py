@@ -83,6 +83,12 @@ def test_a_plan_that_does_not_start_has_no_price():
     assert price(tp=2) is price(tp=6) is None
 
 
+def test_experts_have_no_price_unless_the_config_says_how_many_a_token_reads():
+    config = ss.load_model("Qwen3-30B-A3B").documents["config.json"]
+    assert price(config, tp=2)
+    assert price(config | {"num_experts_per_tok": None}, tp=2) is None
+
+
 def test_the_command_line_prices_and_ranks_at_the_tokens_asked_for():
     def run(*more):
         return CliRunner().invoke(app, ["layouts", "Llama-3.1-8B", "--gpu", "h100", "--gpus", "8", *more])

@@ -128,6 +128,8 @@ class Price:
 
 def price_of(plan: Plan, tokens: int = DEFAULT_TOKENS, timings: pd.DataFrame | None = None) -> Price | None:
     """Price the model's usual layer, with experts if it has any. A plan that does not start has no price."""
+    if plan.model.experts and not plan.model.top_k:  # The config does not say how many experts a token reads.
+        return None
     kinds = traffic(plan, tokens) if plan.comes_up else []
     if not kinds:
         return None
