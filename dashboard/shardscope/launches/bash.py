@@ -56,6 +56,7 @@ class Script:
         self._fixed: set[str] = set()
         self._setup: tuple[Words, ...] = ()
         self._running: set[int] = set()
+        self._perhaps_running: set[int] = set()
         self._node, self._exports_all = "", False
 
     def follow(self, text: str) -> list[ParsedCommand]:
@@ -112,7 +113,7 @@ class Script:
         first = len(self.found)
         match node.type:
             case "comment" if re.fullmatch(r"# Node \d+", text_of(node)):
-                self._node, self._running = text_of(node), set()
+                self._node, self._running, self._perhaps_running = text_of(node), set(), set()
             case "command":
                 self._command(node)
             case "variable_assignment":
@@ -128,11 +129,12 @@ class Script:
             case "subshell" | "command_substitution" | "process_substitution":
                 self._subshell(node)
             case "if_statement":
-                clauses = [child for child in node.children if child.type.endswith("_clause")]
-                self._maybe([child for child in node.children if not child.type.endswith("_clause")])
-                self._sequence(clauses)
-            case "elif_clause" | "else_clause" | "case_item":
-                self._maybe(node.children)
+                own = [child for child in node.children if not child.type.endswith("_clause")]
+                self._one_of([own, *(child.children for child in node.children if child not in own)])
+            case "case_statement":
+                items = [child for child in node.children if child.type == "case_item"]
+                self._sequence([child for child in node.children if child.type != "case_item"])
+                self._one_of([item.children for item in items])
             case "for_statement" | "c_style_for_statement" | "while_statement":
                 self._loop(node)
             case "function_definition":
@@ -170,15 +172,26 @@ class Script:
             self._sequence(node.children)
 
     def _maybe(self, nodes: Sequence[Node]) -> None:
-        running = set(self._running)
+        running, perhaps = set(self._running), set(self._perhaps_running)
         with self._apart() as assigned:
             self._sequence(nodes)
+        self._perhaps_running |= perhaps | (running ^ self._running)
         self._running &= running
         for name, variable in assigned.items():
             self.scope.forget(name, exported=variable.exported)
 
+    def _one_of(self, branches: Sequence[Sequence[Node]]) -> None:
+        """A server that one branch starts is not running in another."""
+        earlier = len(self.found)
+        started: set[int] = set()
+        for branch in branches:
+            self._maybe(branch)
+            started |= {place for place in self._perhaps_running if place >= earlier}
+            self._perhaps_running -= started
+        self._perhaps_running |= started
+
     def _loop(self, node: Node) -> None:
-        """A first round shows what the loop assigns. The second starts with all of that unresolved."""
+        """A first round shows what the loop assigns and leaves running. The second starts from all of that."""
         count, body = len(self.found), node.named_children
         if node.type != "while_statement":
             counters, body = body[: 1 if node.type == "for_statement" else -1], body[-1:]
@@ -327,7 +340,7 @@ class Script:
 
     def _program(self, line: Words, own: Mapping[str, Variable], tail: Words) -> None:
         if _ENDS_A_SERVER.search(joined(line[:3])):
-            self._running = set()
+            self._running, self._perhaps_running = set(), set()
         if line[0].text.rpartition("/")[2] in ONLY_MENTIONS:
             return
         if installed := _INSTALLS.search(" ".join(word.text for word in line)):
@@ -350,7 +363,11 @@ class Script:
             own = (name for name, value in command.variables.items() if self._inherited.get(name) != value)
             command = replace(command, setup=self._setup, set_inside=tuple(own))
         if not re.search(r"\b(?:ssh|srun|sbatch|kubectl)\b", joined((*command.shell, *command.launcher))):
-            command = replace(command, beside=(*command.beside, *(place - each for each in self._running)))
+            command = replace(
+                command,
+                beside=(*command.beside, *(place - each for each in self._running)),
+                perhaps_beside=(*command.perhaps_beside, *(place - each for each in self._perhaps_running)),
+            )
         options = command.container.options if command.container else ()
         if any(re.fullmatch(r"-[it]*d[it]*|--detach", option[0].text) for option in options):
             self._running.add(place)

@@ -86,6 +86,8 @@ def calls_in(text: str) -> list[ParsedCommand] | None:
     constants, found = _constants(nodes), []
     variables = dict(_environment(text, module, constants))
     assigned = re.findall(r"\.(\w+)\s*[-+*/]*=(?!=)", text)
+    loops = (node for node in nodes if isinstance(node, ast.For | ast.While | ast.ListComp | ast.DictComp))
+    in_loops = {inner for loop in loops for inner in ast.walk(loop)}
     for call in sorted((node for node in nodes if isinstance(node, ast.Call)), key=lambda node: node.lineno):
         name = imported.get(name := _dotted(call.func), name)
         if not _CLASSES.fullmatch(name):
@@ -98,11 +100,28 @@ def calls_in(text: str) -> list[ParsedCommand] | None:
             settings |= {key: Word.variable(key.upper()) for key in assigned if _flag_for(engine, key)[1]}
         more = (_dotted(each.value) or "kwargs" for each in call.keywords if not each.arg)
         unread = tuple(Unread(each, f"the keywords in **{each} are not known") for each in more)
+        unread += tuple(_mistyped(engine, settings))
+        # Nothing shows when Python lets go of an earlier engine.
+        earlier = tuple(range(call not in in_loops, min(len(found), 8) + 1))
         arguments = arguments_from(engine, settings)
-        found.append(ParsedCommand(engine, arguments, (), variables, "keywords", unread=unread))
+        found.append(
+            ParsedCommand(engine, arguments, (), variables, "keywords", perhaps_beside=earlier, unread=unread)
+        )
     if found and _STARTS_A_SERVER.search(text):
         found.append(unread_launch(text, "a command that Python starts is not read"))
     return found
+
+
+def _mistyped(engine: str, settings: Mapping[str, Any]) -> Iterator[Unread]:
+    """No parser converts a keyword's value, and what an engine makes of "4" or "False" is not recorded."""
+    for key, value in settings.items():
+        flag = _flag_for(engine, key)[1]
+        if (
+            flag
+            and isinstance(value, str)
+            and (flag.nargs == 0 or flag.type in ("int", "float", "size", "length"))
+        ):
+            yield Unread(key, f"{key} is given as the text {value[:40]!r}, which Python does not convert")
 
 
 def _dotted(node: ast.expr) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
-from shardscope.engines.releases import Release
+from shardscope.engines.releases import Release, parse_release
 from shardscope.launches.parsers import Argument, arguments_in, settings_of
 from shardscope.launches.secrets import hidden_variables, hidden_words
 from shardscope.launches.words import Word, Words, assignment, joined
@@ -32,6 +32,9 @@ class Unread:
     message: str
     changes_weights: bool = True
     """If the part could change which weights a rank holds, a refusal by our rules may not hold either."""
+
+
+SHARED_GPU = Unread("shared", "another server may be on the same GPU, and what it leaves is not known", False)
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,10 @@ class ParsedCommand:
     """A comment such as `# Node 1` stands above it."""
     beside: tuple[int, ...] = ()
     """The commands so many places earlier in the text are still running on the same machine."""
+    perhaps_beside: tuple[int, ...] = ()
+    """These may be. A distance of 0 is its own copy from an earlier round of a loop."""
     claimed: float = 0
-    """Those commands claim this part of the memory of one of its GPUs."""
+    """The commands beside it claim this part of the memory of one of its GPUs."""
     manifest_needs: Mapping[str, str] = field(default_factory=dict)
     """A launch from a manifest comes back as a command, so a comment says what else has to change there."""
     unread: tuple[Unread, ...] = ()
@@ -86,6 +91,11 @@ class ParsedCommand:
         image = OFFICIAL_IMAGE.fullmatch(self.image)
         version = re.match(r"v?(\d{1,4}\.\d{1,4}\.\d{1,4})(?!\d)", image["tag"] or "") if image else None
         return version[1] if version else ""
+
+    @property
+    def release(self) -> Release:
+        """The image's release, or else the usual one, reads the command until the caller has named another."""
+        return parse_release(f"{self.engine} {self.version}")
 
     @property
     def devices(self) -> tuple[str, ...] | None:

@@ -7,8 +7,6 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from shardscope.core.errors import ShardscopeError
-from shardscope.engines.engine import ENGINE_RULES
-from shardscope.engines.releases import Release, parse_release
 from shardscope.launches.bash import MAX_COMMANDS, NotBash, Script
 from shardscope.launches.expansion import Budget
 from shardscope.launches.flags import PLACING
@@ -18,6 +16,7 @@ from shardscope.launches.mending import mended_versions
 from shardscope.launches.parsed import DEVICES, Commands, ParsedCommand, Unread
 from shardscope.launches.parsers import MODEL
 from shardscope.launches.programs import MENTION, first_gpus
+from shardscope.launches.sharing import with_claims
 from shardscope.launches.transcript import is_log, is_log_line
 from shardscope.launches.units import DOCKERFILE, UNIT, in_dockerfile, in_unit
 from shardscope.launches.words import Word
@@ -40,7 +39,6 @@ _SLURM_GPUS = re.compile(
 )
 _SETS_UP = re.compile(r"(?:export )?\w+=\S*\s*$|\s*(?:#|$)|set -")
 _SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "tp_size", "pp_size")
-_LEAST_DEFAULT_FRACTION = 0.8
 
 
 def no_file(name: str) -> None:
@@ -51,7 +49,7 @@ def launches_in(text: str, read_file: ReadFile = no_file, *, may_mend: bool = Fa
     """Where the engine logged its settings, they settle the matter."""
     logged = logged_in(text) if may_mend or is_log(text) else None
     try:
-        commands = _with_claims(_Reader(read_file, may_mend).commands(text))
+        commands = with_claims(_Reader(read_file, may_mend).commands(text))
     except ShardscopeError:
         if logged is None or logged.unread:
             raise
@@ -59,10 +57,6 @@ def launches_in(text: str, read_file: ReadFile = no_file, *, may_mend: bool = Fa
     if logged and not (logged.unread and commands):
         commands = [each for each in commands if _agrees(each, logged)] or [logged]
     return _grouped([each.without_secrets() for each in commands])
-
-
-def _release(command: ParsedCommand) -> Release:
-    return parse_release(f"{command.engine} {command.version}")
 
 
 class _Reader:
@@ -86,7 +80,7 @@ class _Reader:
             raise ShardscopeError(f"{errors[0]} {PASTE_THE_COMMAND}")
         if len(found) > MAX_COMMANDS:
             raise ShardscopeError(f"The text holds more than the limit of {MAX_COMMANDS:,} launches.")
-        is_used = any("config" in each.given(_release(each)) for each in found)
+        is_used = any("config" in each.given(each.release) for each in found)
         return [*map(config_command, [] if is_used else self._configs), *map(self._with_config, found)]
 
     def _exact(self, text: str) -> list[ParsedCommand]:
@@ -135,7 +129,7 @@ class _Reader:
 
     def _with_config(self, command: ParsedCommand) -> ParsedCommand:
         """The settings of its --config file go before those of the command line, as the engines put them."""
-        arguments, given = command.parsed(_release(command)), command.given(_release(command))
+        arguments, given = command.parsed(command.release), command.given(command.release)
         if not (config := given.get("config")) or not config.values:
             return command
         name, model = config.values[0].text, given.get(MODEL[command.engine])
@@ -157,7 +151,7 @@ def _damage(command: ParsedCommand) -> int:
     """Pasting leaves stray words, flags that are cut off, a sentence around the command, and <placeholders>."""
     program = "".join(word.text for word in (*command.shell, *command.launcher)[:1])
     return (
-        sum(each.known and not (each.name or each.setting) for each in command.parsed(_release(command)))
+        sum(each.known and not (each.name or each.setting) for each in command.parsed(command.release))
         + sum(bool(re.search(r"^\s|\d[,.]$", word.text)) for word in command.arguments)
         + sum(word.text == "<" for word in command.tail)
         + sum(each.name.startswith("-") or each.name == program != "ssh" for each in command.unread)
@@ -180,54 +174,20 @@ def _sources(text: str) -> Iterator[str]:
 
 
 def _agrees(typed: ParsedCommand, logged: ParsedCommand) -> bool:
-    ours, theirs = (each.settings(_release(each)) for each in (typed, logged))
+    ours, theirs = (each.settings(each.release) for each in (typed, logged))
     model = MODEL[logged.engine]
     if typed.engine != logged.engine or typed.unread or theirs.get(model) not in (None, ours.get(model)):
         return False
-    decisive = (each for each in typed.parsed(_release(typed)) if not each.name or each.setting in _SIZES)
+    decisive = (each for each in typed.parsed(typed.release) if not each.name or each.setting in _SIZES)
     is_resolved = all(each.known for each in decisive)
     return is_resolved and all(ours.get(size, 1) == theirs.get(size, 1) for size in _SIZES)
-
-
-def _with_claims(commands: Sequence[ParsedCommand]) -> list[ParsedCommand]:
-    claims, found = list(map(_claim, commands)), []
-    for place, command in enumerate(commands):
-        others = [claims[place - distance] for distance in command.beside if distance <= place]
-        taken = (sum(part for devices, part in others if device in devices) for device in claims[place][0])
-        ports = {_port(commands[place - distance]) for distance in command.beside if distance <= place}
-        if (port := _port(command)) and (port in ports or not 0 < port[1] < 2**16):
-            why = "another server listens there" if port in ports else "there is no such port"
-            command = command.doubting(Unread("--port", f"it listens on port {port[1]}, and {why}", False))
-        found.append(replace(command, beside=(), claimed=max(taken, default=0)))
-    return found
-
-
-def _port(command: ParsedCommand) -> tuple[str, int] | None:
-    """Return the address that a server listens on, if it is known and is the host's own."""
-    release = _release(command)
-    given, settings = command.given(release), command.settings(release)
-    if command.image or command.form != "command" or given.keys() & {"uds", "headless", "node_rank"}:
-        return None
-    port = settings.get("port", None if "port" in given else ENGINE_RULES[command.engine].port)
-    return (str(settings.get("host")), port) if type(port) is int and port else None
-
-
-def _claim(command: ParsedCommand) -> tuple[Sequence[str], float]:
-    """A server surely uses the first of the GPUs that it sees, as many as its TP size on one node."""
-    settings, shown = command.settings(_release(command)), command.variables.get(DEVICES)
-    if settings.keys() & {"nnodes", "data_parallel_rank", "device_ids"} or (shown and not shown.known):
-        return (), 0
-    size = settings.get("tensor_parallel_size") or settings.get("tp_size") or 1
-    devices = (command.devices or first_gpus("64"))[settings.get("base_gpu_id", 0) :][:size]
-    fraction = settings.get("gpu_memory_utilization") or settings.get("mem_fraction_static")
-    return ((), 0) if command.unread else (devices, fraction or _LEAST_DEFAULT_FRACTION)
 
 
 def _grouped(commands: Sequence[ParsedCommand]) -> list[Commands]:
     """Commands that differ only in where they run make one launch. A mere repeat counts once."""
     launches: dict[object, dict[object, ParsedCommand]] = {}
     for command in commands:
-        arguments = command.parsed(_release(command))
+        arguments = command.parsed(command.release)
         variables = tuple(pair for pair in command.variables.items() if pair[0] != DEVICES)
         own = tuple(each.words for each in arguments if not PLACING.fullmatch(each.setting))
         key = command.engine, command.image, own, variables, command.unread

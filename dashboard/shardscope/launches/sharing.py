@@ -1,0 +1,68 @@
+"""Servers of one text that run at once, and so compete for a GPU's memory or for a port."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from shardscope.engines.engine import ENGINE_RULES
+from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread
+from shardscope.launches.programs import first_gpus
+
+_LEAST_DEFAULT_FRACTION = 0.8
+
+
+class _Claim(NamedTuple):
+    """A server takes between `least` and `most` of the memory of each of these GPUs, and listens on `address`."""
+
+    devices: Sequence[str]
+    least: float
+    most: float
+    address: tuple[str, int] | None
+
+
+def with_claims(commands: Sequence[ParsedCommand]) -> list[ParsedCommand]:
+    """Each command learns what the others surely take of its GPUs, and gets a doubt where that is not sure."""
+    claims, found = list(map(_claim, commands)), []
+    for place, (command, own) in enumerate(zip(commands, claims, strict=True)):
+        sure, unsure = (
+            [claims[place - distance] for distance in distances if 0 <= place - distance < len(claims)]
+            for distances in (command.beside, command.perhaps_beside)
+        )
+        least = max((sum(c.least for c in sure if gpu in c.devices) for gpu in own.devices), default=0)
+        most = max((sum(c.most for c in sure + unsure if gpu in c.devices) for gpu in own.devices), default=0)
+        is_repeated = 0 in command.perhaps_beside and own.devices
+        if is_repeated or (most > least and most + own.most > 1.001):
+            command = command.doubting(SHARED_GPU)
+        if own.address and (why := _port_problem(own.address, sure + unsure)):
+            command = command.doubting(
+                Unread("--port", f"it listens on port {own.address[1]}, and {why}", False)
+            )
+        found.append(replace(command, beside=(), perhaps_beside=(), claimed=least))
+    return found
+
+
+def _port_problem(address: tuple[str, int], others: Sequence[_Claim]) -> str:
+    if not 0 < address[1] < 2**16:
+        return "there is no such port"
+    return "another server listens there" if any(other.address == address for other in others) else ""
+
+
+def _address(command: ParsedCommand) -> tuple[str, int] | None:
+    """Return the address that a server listens on, if it is known and is the host's own."""
+    given, settings = command.given(command.release), command.settings(command.release)
+    if command.image or command.form != "command" or given.keys() & {"uds", "headless", "node_rank"}:
+        return None
+    port = settings.get("port", None if "port" in given else ENGINE_RULES[command.engine].port)
+    return (str(settings.get("host")), port) if type(port) is int and port else None
+
+
+def _claim(command: ParsedCommand) -> _Claim:
+    """A server surely uses the first of the GPUs that it sees, as many as its TP size on one node."""
+    settings, shown = command.settings(command.release), command.variables.get(DEVICES)
+    is_placed_otherwise = settings.keys() & {"nnodes", "data_parallel_rank", "device_ids"}
+    if command.unread or is_placed_otherwise or (shown and not shown.known):
+        return _Claim((), 0, 0, _address(command))
+    size = settings.get("tensor_parallel_size") or settings.get("tp_size") or 1
+    devices = (command.devices or first_gpus("64"))[settings.get("base_gpu_id", 0) :][:size]
+    fraction = settings.get("gpu_memory_utilization") or settings.get("mem_fraction_static")
+    return _Claim(devices, fraction or _LEAST_DEFAULT_FRACTION, fraction or 1, _address(command))
