@@ -35,11 +35,8 @@ class Search:
         self.base, model = base, base.model
         self.free = {name for name in SEARCHED if name not in kept and base.chosen[name] == DEFAULTS[name]}
         self._heads = {weight.parts[0].heads for weight in model.weights if weight.role is Role.ATTENTION}
-        self._least_bytes = sum(
-            weight.format.value_bytes(weight.rows, weight.columns) * weight.count * (weight.experts or 1)
-            for weight in model.weights
-            if weight.role is not Role.VISION
-        )
+        language = (weight for weight in model.weights if weight.role is not Role.VISION)
+        self._least_bytes = sum(weight.values * weight.format.bits // 8 for weight in language)
         self._gpu_bytes = base.gpu.memory_bytes * (base.launch.cache.memory_fraction or 1)
         self._splits: dict[Layout, tuple[Placements, int] | None] = {}
         self._failed_experts: set[tuple[int, int, int]] = set()

@@ -23,14 +23,11 @@ def presets() -> pd.DataFrame:
 
 def _preset_row(model: Model) -> dict[str, object]:
     widths = {weight.role: weight.columns for weight in model.weights if weight.parallel is Parallel.ROW}
-    values = sum(
-        weight.rows * weight.columns * weight.count * (weight.experts or 1) for weight in model.weights
-    )
     return {
         "model": model.name,
         "architecture": model.architecture,
         "format": model.main_format.label,
-        "billion_weights": values / 1e9,
+        "billion_weights": sum(weight.values for weight in model.weights) / 1e9,
         "layers": model.layer_count,
         "experts": model.experts,
         "mlp_width": widths.get(Role.MLP),

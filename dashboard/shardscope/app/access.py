@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shardscope.checkpoints.hub import parse_hub_id
+from shardscope.checkpoints.stores import Store, open_store
 from shardscope.core.errors import ShardscopeError
 from shardscope.model.loading import config_paths, model_from_name, model_from_path
 from shardscope.model.presets import find_preset
@@ -33,9 +34,17 @@ class Access:
         """A notebook's user may reach everything, since they can run any code anyway."""
         return cls(use_token=True, anywhere=True)
 
+    @property
+    def reads_paths(self) -> bool:
+        return self.anywhere or self.folder is not None
+
+    def open_store(self, text: str) -> Store:
+        """Open a checkpoint at a permitted path or on the Hub."""
+        return open_store(text, resolve=self.resolve if self.reads_paths else None, use_token=self.use_token)
+
     def resolve(self, path: str | os.PathLike[str]) -> Path:
         """Return the real path, if the visitor may read it. A relative one starts at the operator's folder."""
-        if not self.anywhere and self.folder is None:
+        if not self.reads_paths:
             raise ShardscopeError(
                 f"This server reads no local paths. Its operator can name a folder in {MODELS_DIR}."
             )
@@ -54,7 +63,7 @@ class Access:
         text = text.strip()
         if find_preset(text) or "://" in text:
             return model_from_name(text, use_token=self.use_token)
-        if text.startswith(("/", ".", "~")) or self.anywhere or self.folder:
+        if text.startswith(("/", ".", "~")) or self.reads_paths:
             path = self.resolve(text)
             if os.path.exists(path):
                 # A link inside the folder may lead out of it.

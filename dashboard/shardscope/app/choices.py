@@ -100,7 +100,7 @@ def _described(model: Model) -> str:
     """A config has no name but its architecture's, so its size and format tell it from the others."""
     if model.name != model.stated_architecture:
         return model.name[-60:]
-    values = sum(each.rows * each.columns * each.count * (each.experts or 1) for each in model.weights)
+    values = sum(each.values for each in model.weights)
     family = re.sub(r"For[A-Z]\w+$", "", model.name)[-60:]
     return f"{family} {values / 1e9:.{int(values < 1e10)}f}B, {model.main_format.label}" if values else family
 

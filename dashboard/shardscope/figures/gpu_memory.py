@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from shardscope.core.findings import Status
-from shardscope.core.numbers import GIB, gib
+from shardscope.core.numbers import GIB, counted, gib
 from shardscope.figures.matrix.axes import draw_legend
 from shardscope.figures.matrix.heading import draw_heading
-from shardscope.figures.matrix.lanes import count
 from shardscope.figures.scene import Area, Axes, Pen, Scene, Tip
 from shardscope.planning.memory import Memory, StageMemory
 from shardscope.planning.plan import Plan
@@ -34,7 +33,7 @@ def draw_memory(scene: Scene, area: Area, plan: Plan) -> None:
     headline = f"A GPU needs {gib(total)}, and may use {gib(memory.budget_bytes)}"
     if total > memory.budget_bytes:
         headline += f": {gib(total - memory.budget_bytes)} too much"
-    load = f"{count(plan.launch.cache.requests, 'request')} of {memory.length:,} tokens"
+    load = f"{counted(plan.launch.cache.requests, 'request')} of {memory.length:,} tokens"
     detail = f"{gib(held)} of weights (computed), {gib(aside)} set aside "
     detail += f"and {gib(stage.needed)} of KV cache for {load} (estimated). "
     colour = scene.colours.status[plan.outcome[0]] if plan.lacks_room else None

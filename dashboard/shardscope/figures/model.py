@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 
 from shardscope.core.findings import Status
-from shardscope.core.numbers import gib, listed
+from shardscope.core.numbers import counted, gib, listed
 from shardscope.engines.placement import Placement
 from shardscope.figures.matrix.axes import draw_legend
 from shardscope.figures.matrix.heading import draw_heading
-from shardscope.figures.matrix.lanes import count, gpus
+from shardscope.figures.matrix.lanes import gpus
 from shardscope.figures.matrix.pieces import span_of
 from shardscope.figures.scene import Area, Axes, Pen, Scene, Tip, text_width
 from shardscope.figures.sight import Sight
@@ -32,8 +32,8 @@ def draw_model(scene: Scene, area: Area, sight: Sight) -> None:
     plain = sum(stored_bytes(p.weight) for p in plan.weights.values() if p.weight.format.bits == 16)
     kept = "all" if plain == total else gib(plain)
     detail = (
-        f"{count(plan.model.layer_count, 'layer')} hold {gib(total)} of matrices, {kept} of it in 16 bits (computed). "
-        "Each small box is one layer's matrix."
+        f"{counted(plan.model.layer_count, 'layer')} hold {gib(total)} of matrices, {kept} of it in 16 bits "
+        "(computed). Each small box is one layer's matrix."
     )
     top = draw_heading(scene, area, _headline(plan), detail)
     draw_layers(scene, area._replace(top=top + 8), plan, sight)

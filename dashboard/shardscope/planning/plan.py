@@ -255,14 +255,8 @@ class Plan(TabularPlan):
         named = next((finding.weight for finding in self.findings if finding.weight), None)
         if (named and self.weights[named].weight.role is not Role.VOCAB) or (named and not self.status.loads):
             return self.weights[named]
-
-        def size(placed: Placement) -> tuple[bool, int]:
-            weight = placed.weight
-            return weight.format.quantized, weight.rows * weight.columns * weight.count * (
-                weight.experts or 1
-            )
-
-        return max(self.weights.values(), key=size, default=None)
+        weights = self.weights.values()
+        return max(weights, key=lambda each: (each.weight.format.quantized, each.weight.values), default=None)
 
     def partner(self, name: str) -> Placement | None:
         """The down projection that follows a gate/up weight, and the other way round."""

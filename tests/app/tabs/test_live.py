@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import save
 
 pytest.importorskip("panel_material_ui")
 
@@ -19,6 +20,7 @@ from shardscope.app.tabs.live.tab import LiveKernels
 from shardscope.installed.connection import COMMAND_VARIABLE
 from shardscope.kernels.live import shard_run
 from shardscope.kernels.quantize.scale_layouts import PADDED_N_REFUSAL
+from tests.checkpoints.stand_in import stand_in_hub
 from tests.kernels.plans import minimax, small_moe
 
 
@@ -135,6 +137,20 @@ def test_a_visitors_text_stays_text_and_reaches_no_path():
     asyncio.run(section.run())
     assert "reads no local paths" in section._status.html
     assert "<img" not in section._status.html
+
+
+def test_a_tensor_on_the_hub_is_downloaded_only_after_its_size_is_shown(tmp_path):
+    _, _, section = opened()
+    section._source.value, section._checkpoint.value, section._tensor.value = "stored", "org/open", "big"
+    with stand_in_hub(tmp_path / "cache") as hub:
+        hub.files["org/open", "main", "model.safetensors"] = save({"big": torch.randn(1024, 256)})
+        asyncio.run(section.run())
+        assert "big takes 1.0 MiB on the Hub" in section._status.html
+        assert section._run_button.label == "Download and run"
+        assert sum(request.sent for request in hub.requests) < 1000
+        asyncio.run(section.run())
+    assert "GB/s" in section._facts.html
+    assert section._run_button.label == "Run kernel"
 
 
 def test_a_failed_run_leaves_nothing_of_the_one_before(monkeypatch):

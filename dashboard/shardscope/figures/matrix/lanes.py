@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardscope.core.numbers import listed
-from shardscope.sharding.geometry import Cut, Split
+from shardscope.sharding.geometry import Cut, Span, Split
 
 
 @dataclass(frozen=True)
@@ -68,5 +68,8 @@ def number(value: float) -> str:
     return f"{value:.2f}".rstrip("0").rstrip(".")
 
 
-def count(amount: float, noun: str) -> str:
-    return f"{number(amount)} {noun}{'' if amount == 1 else 's'}"
+def amount(span: Span) -> str:
+    """Write what a GPU holds of one axis, as in '464 + 48'."""
+    if not span.size:
+        return "zeros"
+    return f"{span.size} + {span.padding}" if span.padding else str(span.size)

@@ -5,6 +5,7 @@ from math import ceil
 from shardscope.core.findings import Need
 from shardscope.figures.matrix.axes import draw_ticks, tick_room
 from shardscope.figures.matrix.explanation import drawn_finding
+from shardscope.figures.matrix.lanes import amount
 from shardscope.figures.matrix.pieces import Painter, experts_of
 from shardscope.figures.scene import Area, Pen, text_width
 from shardscope.model.weights import Weight
@@ -39,9 +40,9 @@ def _column_shards(painter: Painter, area: Area, split: Split) -> None:
     gap = min(12, area.width / len(shards) / 5)
     for shard, box in zip(shards, area.columns([1] * len(shards), gap), strict=True):
         _draw_shard(painter, box, split, shard)
-        x, room, amount = box.centre[0], box.width + gap - 2, _amount(shard.columns)
+        x, room, held = box.centre[0], box.width + gap - 2, amount(shard.columns)
         scene.write(x, box.top - 23, _names(shard, shards), room=room, size=11, bold=True, align="center")
-        wordings = [f"{amount} columns{_dealt(split, shard)}", f"{amount} columns", amount]
+        wordings = [f"{held} columns{_dealt(split, shard)}", f"{held} columns", held]
         scene.write(x, box.top - 10, wordings, room=room, size=11, colour=scene.colours.muted, align="center")
     draw_ticks(scene, area, range(split.shape[0]), painter.sight.patch[0], of_rows=True)
 
@@ -109,12 +110,6 @@ def _dealt(split: Split, shard: Shard) -> str:
     return f", {experts_of(shard)}" if split.ep_size > 1 else ""
 
 
-def _amount(span: Span) -> str:
-    if not span.size:
-        return "zeros"
-    return f"{span.size} + {span.padding}" if span.padding else str(span.size)
-
-
 def _rows_held(weight: Weight, shard: Shard) -> str:
     """The label adds up to all the shard's rows."""
     spans, first = shard.rows, shard.rows[0]
@@ -122,11 +117,11 @@ def _rows_held(weight: Weight, shard: Shard) -> str:
     if not size:
         return "zeros"
     if len(spans) == 1 or (len(spans) > 3 and len({span.size for span in spans}) > 1):
-        return f"{_amount(Span(0, size, size + zeros))} rows"
+        return f"{amount(Span(0, size, size + zeros))} rows"
     if len({span.size for span in spans}) > 1:
         return ", ".join(
-            f"{part.name} {_amount(span)}" for part, span in zip(weight.parts, spans, strict=True)
+            f"{part.name} {amount(span)}" for part, span in zip(weight.parts, spans, strict=True)
         )
     if first.padding:
-        return f"{len(spans)} × ({_amount(first)}) rows"
+        return f"{len(spans)} × ({amount(first)}) rows"
     return f"{len(spans)} × {first.size}{f' + {zeros}' if zeros else ''} rows"

@@ -2,14 +2,13 @@
 
 from shardscope.core.findings import Finding, Status
 from shardscope.core.formats import WHOLE, Block, Format
-from shardscope.core.numbers import ceil_div
+from shardscope.core.numbers import ceil_div, counted
 from shardscope.engines.placement import Placement
 from shardscope.figures.matrix.lanes import (
     Share,
     Shares,
     SplitExplanation,
     Units,
-    count,
     gpus,
     holders,
     number,
@@ -147,11 +146,11 @@ def _units(fmt: Format, part: Part, measure: str, cut: tuple[int, ...]) -> Units
     side = block[measure == "columns"] if block else WHOLE
     if side > 1:
         noun = "group" if block and block[0] == 1 else "block"
-        note = f"{count(ceil_div(part.rows, side), noun)} of {side}"
+        note = f"{counted(ceil_div(part.rows, side), noun)} of {side}"
         return Units("Checkpoint", note, noun, part.rows, side, cut)
     if part.heads:
         noun, width = part.unit.removesuffix("s"), max(1, part.rows // part.heads)
-        return Units("Checkpoint", f"{count(part.heads, noun)} of {width}", noun, part.rows, width)
+        return Units("Checkpoint", f"{counted(part.heads, noun)} of {width}", noun, part.rows, width)
     label = (
         ("scales for each row" if side else "one scale") if block else "16 bits" if fmt.block else fmt.label
     )
@@ -182,7 +181,9 @@ def _recut_headline(width: str, split: Split, cut: Cut, pieces: int) -> str:
 
 def _headline(width: str, cut: Cut, pieces: int, stored: Units, last: Units | Shares, part: Part) -> str:
     share = f"{width} ÷ {pieces} GPUs = {cut.step} each" if pieces > 1 else f"A GPU holds all {width}"
-    in_units = f"{count(cut.step / stored.side, stored.noun)} of {stored.side}"
+    in_units = (
+        f"{number(cut.step / stored.side)} {stored.noun}{'s' * (cut.step != stored.side)} of {stored.side}"
+    )
     padding = f"padded with {cut.allocated - cut.step} zeros to {cut.allocated}"
     if isinstance(last, Units):
         return f"{share}, which is {in_units}: the scales are refined to {last.noun}s of {last.side}"

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from shardscope.core.findings import Status
 from shardscope.core.html import Html
+from shardscope.figures.matrix.lanes import amount
 from shardscope.figures.teaching.shapes import HATCH, box, line, svg, text
 from shardscope.figures.theme import Palette, palette
 from shardscope.model.weights import Parallel
@@ -34,10 +35,10 @@ def strip_of(split: Split, group: int | None = None) -> Strip:
     unit = "columns" if by_columns else "rows"
     spans = [shard.columns if by_columns else shard.rows[0] for shard in split.shards[: split.tp_size]]
     if split.axis is None:
-        held = f"every GPU: {len(split.shard(0).experts)} whole experts of {_size(spans[0])} {unit}"
+        held = f"every GPU: {len(split.shard(0).experts)} whole experts of {amount(spans[0])} {unit}"
         pieces: tuple[tuple[Span, str], ...] = ((spans[0], held),)
     else:
-        pieces = tuple((span, f"GPU {rank}: {_size(span)}") for rank, span in enumerate(spans))
+        pieces = tuple((span, f"GPU {rank}: {amount(span)}") for rank, span in enumerate(spans))
     if group is not None:
         end = spans[-1].stop
         return Strip(pieces, group, (end // group,) if group and end % group else ())
@@ -48,12 +49,6 @@ def strips_svg(strips: Sequence[Strip], *, dark: bool) -> list[Html]:
     """One picture for each strip, all at the same scale."""
     unit = min(((_WIDTH - 2 - _GAP * (len(one.pieces) - 1)) / one.length for one in strips), default=1)
     return [_draw(strip, unit, palette(dark)) for strip in strips]
-
-
-def _size(span: Span) -> str:
-    if not span.size:
-        return "zeros"
-    return f"{span.size} + {span.padding}" if span.padding else str(span.size)
 
 
 def _draw(strip: Strip, unit: float, colours: Palette) -> Html:

@@ -110,7 +110,7 @@ class LayoutTable(_Table):
             for name in SEARCHED
             if plan.chosen[name] != DEFAULTS[name]
         ]
-        table = _HTML.layouts(found, rows, plan.layout, gpus, state.runs, listed(kept))
+        table = _HTML.layouts(found, rows, plan.label, gpus, state.runs, listed(kept))
         self._pane.html = (
             heading(title, CRITERIA if found else "")
             + table

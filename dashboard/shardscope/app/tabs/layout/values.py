@@ -10,7 +10,6 @@ import panel as pn
 
 from shardscope.app.access import Access
 from shardscope.app.ui.workers import on_server_loop
-from shardscope.checkpoints.stores import open_store
 from shardscope.core.errors import ShardscopeError
 from shardscope.figures.matrix.heat import Heat, heat_of, regions_of
 from shardscope.figures.sight import Sight
@@ -69,9 +68,7 @@ class ValueReader:
                 self._opened = None
                 return Reading(heat_of(sight, SyntheticValues(), palette(dark)))
             if self._opened is None or self._opened_as != checkpoint:
-                access = self._access
-                resolve = access.resolve if access.anywhere or access.folder else None
-                store = open_store(checkpoint, resolve=resolve, use_token=access.use_token)
+                store = self._access.open_store(checkpoint)
                 self._opened, self._opened_as = CheckpointValues(store), checkpoint
             missing = self._opened.missing(regions_of(sight))
             if missing and not download:

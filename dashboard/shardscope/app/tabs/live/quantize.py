@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import panel as pn
 import panel_material_ui as pmui
@@ -16,9 +16,10 @@ from shardscope.app.tabs.live.parts import OWN_FORMAT, footer, lead
 from shardscope.app.tabs.live.section import RunningSection
 from shardscope.app.tabs.live.shard_markup import fact_cards, map_titles, share_of_tensor, sketch, summary
 from shardscope.app.ui.kit import CONTROL, card, column, select
-from shardscope.checkpoints.stores import open_store
+from shardscope.checkpoints.stores import HubStore
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.formats import Format
+from shardscope.core.numbers import gib
 from shardscope.figures.charts.heat import error_figure, scale_figure
 from shardscope.figures.charts.parts import plot_pane
 from shardscope.installed.connection import Worker
@@ -39,6 +40,13 @@ MAP_HEIGHT = 350
 _ABOUT = "Throughput counts the bytes read and written. Each run's time is kept on the Throughput tab."
 
 
+class _Offer(NamedTuple):
+    """A tensor on the Hub has been found by its header, and none of its values has been downloaded."""
+
+    tensor: str
+    size_bytes: int
+
+
 class QuantizeSection(RunningSection):
     def __init__(self, selection: Selection, access: Access) -> None:
         super().__init__(selection, access, "Run kernel")
@@ -48,7 +56,7 @@ class QuantizeSection(RunningSection):
         self._padding = select("Padding", {"To multiples of 128": "tiles", "As the engine pads": "plan"}, 165)
         self._layout = select("Scale layout", {name: name for name in ("linear", *TILE_ROWS)}, 105)
         self._source = select("Values", {"Synthetic": "synthetic", "From a checkpoint": "stored"}, 165)
-        where = "Hub id, folder or file" if access.anywhere or access.folder else "Hub id"
+        where = "Hub id, folder or file" if access.reads_paths else "Hub id"
         self._checkpoint = pmui.TextInput(
             label=where, value=EXAMPLE_MODEL, width=366, max_length=1000, **CONTROL
         )
@@ -90,11 +98,10 @@ class QuantizeSection(RunningSection):
             most_experts=self._experts.value or None,
         )
 
-    def _work(self) -> Callable[[Progress], ShardRun]:
-        stored = self._source.value == "stored"
-        return partial(
-            _run, self._job(), self._access, self._checkpoint.value if stored else None, self._tensor.value
-        )
+    def _work(self) -> Callable[[Progress], ShardRun | _Offer]:
+        checkpoint = self._checkpoint.value if self._source.value == "stored" else None
+        may_download = self._result is not None
+        return partial(_run, self._job(), self._access, checkpoint, self._tensor.value, may_download)
 
     def _engine_work(self) -> Work:
         return partial(_run_in_vllm, self._selection.plan, self._job())
@@ -103,18 +110,24 @@ class QuantizeSection(RunningSection):
         self._engine.start_over()
         super().start_over()
 
-    def _record(self, result: ShardRun) -> None:
-        self._keep_timings([result.timing])
+    def _record(self, result: ShardRun | _Offer) -> None:
+        if not isinstance(result, _Offer):
+            self._keep_timings([result.timing])
 
     def _draw(self) -> None:
-        run: ShardRun | None = self._result
+        offer = self._result if isinstance(self._result, _Offer) else None
+        run: ShardRun | None = None if offer else self._result
+        self._run_button.label = "Download and run" if offer else "Run kernel"
         stored = self._stored_row.visible = self._source.value == "stored"
         self._facts.html = self._footer.html = ""
         self._maps.objects = []
         job = run.job if run else self._job()
         self._experts.disabled = stored or not job.split.weight.experts
         self._layout.disabled = job.chosen_format.kind not in BYTE_SCALED
-        if stored and run is None:
+        if offer:
+            size = f"{offer.tensor} takes {gib(offer.size_bytes)} on the Hub, and a run downloads up to all of it."
+            self._status.html = lead(size, role="status")
+        elif stored and run is None:
             self._status.html = lead(share_of_tensor(job))
         else:
             note = stand_in_note(self._placed.weight) if self._format.value == OWN_FORMAT else ""
@@ -137,16 +150,20 @@ class QuantizeSection(RunningSection):
         ]
 
 
-def _run(job: ShardJob, access: Access, checkpoint: str | None, tensor: str, progress: Progress) -> ShardRun:
+def _run(
+    job: ShardJob, access: Access, checkpoint: str | None, tensor: str, may_download: bool, progress: Progress
+) -> ShardRun | _Offer:
     from shardscope.kernels.live.checkpoint import find_tensor
     from shardscope.kernels.live.shard_run import run_shard
 
     if checkpoint is None:
         return run_shard(job, progress=progress)
     progress(0.02, "Reading the checkpoint's header")
-    resolve = access.resolve if access.anywhere or access.folder else None
-    store = open_store(checkpoint, resolve=resolve, use_token=access.use_token)
-    return run_shard(job, stored=find_tensor(store, tensor, job.split.weight), progress=progress)
+    stored = find_tensor(access.open_store(checkpoint), tensor, job.split.weight)
+    if isinstance(stored.store, HubStore) and not may_download:
+        planes = stored.values, stored.scales, stored.zeros
+        return _Offer(stored.name, sum(plane.whole[2] for plane in planes if plane))
+    return run_shard(job, stored=stored, progress=progress)
 
 
 def _run_in_vllm(plan: Plan, job: ShardJob, worker: Worker, progress: Progress) -> EngineRun:
