@@ -30,6 +30,7 @@ def commands(found):
         "VLLM_X=1 nohup vllm serve /data/m -tp 8 --port $PORT --chat-template 'a b'{} > log 2>&1",
         "sudo docker run --gpus all -v /data:/data vllm/vllm-openai:v0.16.0 --model /data/m -tp=8{}",
         "docker run img bash -c 'pip install x && vllm serve /data/m -tp 8 --host \"$(hostname -i)\"{}'",
+        "MAX_TOKEN=4096 bash -c 'cd /srv && vllm serve /data/m -tp 8{} > inner 2>&1' > outer",
         "docker run --entrypoint python3 img -m vllm.entrypoints.openai.api_server --model /data/m -tp 8{}",
         "sudo NCCL_DEBUG=INFO numactl -N 0 vllm serve /data/m -tp 8{} 2>&1 | tee ~/'a log' &",
     ],
@@ -37,6 +38,12 @@ def commands(found):
 def test_a_fix_changes_only_the_needed_flag(template):
     found = explain(template.format(""), "vllm==0.16.0", model=MOE)
     assert commands(found)["ep"] == template.format(" --enable-expert-parallel")
+
+
+@pytest.mark.parametrize("steps", ["pip install x || true", "curl x | jq . > t", "if a; then cd b; fi"])
+def test_a_fix_marks_where_it_leaves_out_steps_of_an_inner_script(steps):
+    found = explain(f"bash -c '{steps}; vllm serve {MOE} -tp 8'", "vllm==0.16.0")
+    assert commands(found)["ep"].startswith("bash -c ': PUT_YOUR_EARLIER_STEPS_HERE && vllm serve")
 
 
 def test_replicas_take_the_users_gpus_and_count_up_from_their_port():

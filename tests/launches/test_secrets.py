@@ -37,6 +37,10 @@ LAUNCH = f"{MODEL} -tp 8"
         f"vllm serve {LAUNCH} --apikey hunter2\nvllm: error: unrecognized arguments: --apikey hunter2",
         f"vllm serve {LAUNCH}\nValueError: cannot log in with token=hunter2",
         f"containers:\n- command: [vllm, serve, {MODEL}, --api-key hunter2]",
+        f"export VLLM_API_KEY_PROD=hunter2 HF_TOKEN_READ=hunter2 OTEL_EXPORTER_OTLP_HEADERS=team=hunter2\nvllm serve {LAUNCH}",
+        f"export STORE='Name=a;AccountKey=hunter2' SLACK_WEBHOOK_URL=https://a/hunter2 CACHE=redis://:hunter2/x@a\nvllm serve {LAUNCH}",
+        f"bash -c 'wandb login hunter2 && curl -u me:hunter2 x && vllm serve {LAUNCH}'",
+        f"API_KEY=-hunter2\nvllm serve {LAUNCH} --api-key=$API_KEY --root-path=$API_KEY",
     ],
 )  # fmt: skip
 def test_a_secret_ends_where_the_text_is_read(text, tmp_path, monkeypatch):

@@ -8,30 +8,44 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from shardscope.core.errors import ShardscopeError
 from shardscope.launches.expansion import Budget, Scope, Variable, text_of
-from shardscope.launches.parsed import LAUNCHER, ParsedCommand, Unread
-from shardscope.launches.programs import MENTION, ONLY_MENTIONS, commands_in, unread_launch
+from shardscope.launches.parsed import LAUNCHER, ParsedCommand, Unread, unread_variables
+from shardscope.launches.programs import (
+    MENTION,
+    ONLY_MENTIONS,
+    commands_in,
+    flag_and_value,
+    installed_by,
+    unread_launch,
+)
 from shardscope.launches.secrets import hidden_value
-from shardscope.launches.words import ANY_ARGUMENTS, Word, Words, assignment, joined, operator
+from shardscope.launches.slurm import in_job
+from shardscope.launches.words import ANY_ARGUMENTS, Word, Words, assignment, joined, operator, words
 
 MAX_COMMANDS = 1000
 MAX_DEPTH = 8
 
 _BASH = Language(tree_sitter_bash.language())
-_ENDS_A_SERVER = re.compile(r"\b(?:p?kill(?:all)?|wait|stop|rm -f|scancel)\b")
-_ACTIVATES = re.compile(r"/activate|conda|mamba|/profile|bashrc")
+_ACTIVATES = re.compile(
+    r"(?:^|/)(?:activate|(?:conda|mamba)\.sh|\.?profile|\.?bashrc)(?: |$)|(?:conda|mamba) shell"
+)
+_REPEATED = re.compile(
+    r"(?:cd|mkdir|sleep|ulimit|ldconfig|source|\.|apt(?:-get)?|(?:uv |python3? -m )?pip3?)(?: |$)"
+)
+"""Only these steps of an inner shell's script are printed again. The arguments of any other may hold a secret."""
+_EARLIER_STEPS = words(":", "PUT_YOUR_EARLIER_STEPS_HERE")
 _CHANGES_ASSIGNMENTS = re.compile(
     r"(?:builtin|command|time) (?:declare|typeset|export|unset|read|eval|source|\w+=)|trap .* DEBUG"
     r"|(?:declare|typeset|local) -\w*[nilu]"
 )
-_INSTALLS = re.compile(r"\bpip3? install (?:\S+ ){0,40}?((?:vllm|sglang)(?:\[\S*])?[=<~]=?[\w.*]+)")
 _HANDS_ON = re.compile(r"<<|\|\s*(?:sudo )?(?:ssh|(?:ba)?sh|xargs|sbatch)\b|\.(?:sh|ya?ml|service|py)\b")
-_PRINTS_A_DOCUMENT = re.compile(r"cat\s*<<-?\s*[^\s|>]+(?: 1?>&2)?\n")
+_PRINTS_A_DOCUMENT = re.compile(r"(?:cat|:)\s*<<-?\s*[^\s|>]+(?: 1?>&2)?\n")
 
 
 class NotBash(ShardscopeError):
@@ -52,12 +66,15 @@ class Script:
         """A variable that has held a launch maps to its launcher."""
         self._unfollowed: tuple[Unread, ...] = ()
         """Any value after one of these is in doubt."""
-        self._installed: tuple[Unread, ...] = ()
+        self._surroundings: tuple[Unread, ...] = ()
+        """These are in doubt for any later launch that has no container of its own."""
+        self._other_steps: list[str] = []
+        self._directives: Words = ()
         self._fixed: set[str] = set()
         self._setup: tuple[Words, ...] = ()
         self._running: set[int] = set()
         self._perhaps_running: set[int] = set()
-        self._node, self._exports_all = "", False
+        self._node, self._exports_all, self._has_arrays = "", False, True
 
     def follow(self, text: str) -> list[ParsedCommand]:
         first = len(self.found)
@@ -70,14 +87,16 @@ class Script:
             raise ShardscopeError("The script is nested deeper than can be followed.") from None
         return self.found[first:]
 
-    def inner(self, script: Word, variables: Mapping[str, Word], given: Words = ()) -> list[ParsedCommand]:
+    def inner(
+        self, script: Word, variables: Mapping[str, Word], given: Words, shell: str
+    ) -> list[ParsedCommand]:
         """An inner shell has its own variables, and gets those that the outer one puts into its script."""
         if self._depth >= MAX_DEPTH:
             raise ShardscopeError(f"Shells are nested deeper than the limit of {MAX_DEPTH}.")
         names = [part.variable for part in script.unresolved if part.variable.isidentifier()]
         handed = {name: Word.variable(name) for name in names} | dict(variables)
         inner = Script(handed, self._budget, self._depth + 1)
-        inner.scope.embedded = script.unresolved
+        inner.scope.embedded, inner._has_arrays = script.unresolved, shell in ("bash", "zsh")
         inner.scope.set("@", given)
         try:
             return inner.follow("".join(getattr(part, "shell", str(part)) for part in script.parts))
@@ -114,6 +133,10 @@ class Script:
         match node.type:
             case "comment" if re.fullmatch(r"# Node \d+", text_of(node)):
                 self._node, self._running, self._perhaps_running = text_of(node), set(), set()
+            case "comment" if text_of(node).startswith("#SBATCH") and not self._other_steps:
+                self._directives += words(*text_of(node).split(" #")[0].split())
+            case "comment" if re.fullmatch(r"#!.*[/ ](?:da)?sh(?: .*)?", text_of(node)):
+                self._has_arrays = False
             case "command":
                 self._command(node)
             case "variable_assignment":
@@ -168,8 +191,11 @@ class Script:
         self.scope.variables, self._setup = outer, setup
 
     def _subshell(self, node: Node) -> None:
+        earlier = len(self._other_steps)
         with self._apart():
             self._sequence(node.children)
+        if node.type != "subshell":  # A substitution is printed with its word.
+            del self._other_steps[earlier:]
 
     def _maybe(self, nodes: Sequence[Node]) -> None:
         running, perhaps = set(self._running), set(self._perhaps_running)
@@ -253,6 +279,8 @@ class Script:
             self._unfollowed = (Unread(name, f"{name[:60]} is assigned although it is read-only"),)
         value: Word | Words
         if source.type == "array":
+            if not self._has_arrays:
+                self._unfollowed = (Unread(name, f"{name[:60]} is an array, which sh may not have", False),)
             value = self.scope.words(source, source.start_byte + 1, source.end_byte - 1)
         else:
             value = self.scope.value(node, sign.end_byte, node.end_byte)
@@ -260,7 +288,11 @@ class Script:
             self._holders[name] = launcher[0]
         if sign.type == "+=":
             value = self.scope.appended(name, value)
-        if isinstance(value, Word) and name not in self._holders and not value.text.lstrip().startswith("-"):
+        if (
+            isinstance(value, Word)
+            and name not in self._holders
+            and not re.match(r"\s*(?:--|-[a-z]{1,4}\b)", value.text)
+        ):
             value = hidden_value(name, value)
         value = Word.variable(name) if target.type == "subscript" else value
         self.scope.set(name, value, exported=exported or self._exports_all)
@@ -320,8 +352,12 @@ class Script:
             self._depth -= 1
         else:
             may_be_function = not line[0].known and self._functions and "/" not in program
-            if may_be_function or (program in ("source", ".", "eval") and not _ACTIVATES.search(rest)):
+            runs_unseen_code = program in ("source", ".", "eval") and not _ACTIVATES.search(rest)
+            if may_be_function or runs_unseen_code:
                 self.scope.forget_all()
+            if runs_unseen_code and line[1:]:
+                name = "eval" if program == "eval" else line[1].text.rpartition("/")[2]
+                self._surroundings += (unread_variables(name, name),)
             self._program(line, own, tail)
 
     def _call(self, name: str, arguments: Words, own: Mapping[str, Variable] = {}) -> None:
@@ -339,29 +375,55 @@ class Script:
             self.scope.forget(key, exported=assigned[key].exported)
 
     def _program(self, line: Words, own: Mapping[str, Variable], tail: Words) -> None:
-        if _ENDS_A_SERVER.search(joined(line[:3])):
-            self._running, self._perhaps_running = set(), set()
-        if line[0].text.rpartition("/")[2] in ONLY_MENTIONS:
-            return
-        if installed := _INSTALLS.search(" ".join(word.text for word in line)):
-            name = re.sub(r"\[.*]", "", installed[1])
-            self._installed = (Unread(name, f"it installs {name}. Give that release as the engine"),)
-        found = commands_in(line, self.scope.environment(own), self.inner)
+        text = " ".join(word.text for word in (*line, *tail))
+        self._end_servers(line)
+        self._surroundings += installed_by(text)
+        only_mentions = line[0].text.rpartition("/")[2] in ONLY_MENTIONS
+        found = [] if only_mentions else commands_in(line, self.scope.environment(own), self.inner)
         held = [part.variable for word in line for part in word.unresolved if part.variable in self._holders]
-        if held and not found:
+        if held and not (found or only_mentions):
             why = f"its command is built in ${held[0]}, which depends on a branch, a loop or a function"
             found = [unread_launch(self._holders[held[0]], why)]
         for command in found:
             self._add(command)
-        if not found and line[0].text not in ("set", "trap", "true", ":", "eval") and len(self._setup) < 50:
-            self._setup += ((*line, *tail),)
+        if not found and (tail or line[0].text not in ("set", "echo", ":")):
+            self._other_steps.append(text)
+            self._setup += ((*line, *tail),) if _REPEATED.match(text) and len(self._setup) < 50 else ()
+
+    def _end_servers(self, line: Words) -> None:
+        texts = [word.text for word in line[line[0].text == "sudo" :]]
+        running = {place for place in self._running | self._perhaps_running if place < len(self.found)}
+        if texts[:1] in (["docker"], ["podman"]) and {"stop", "kill", "rm"} & {*texts[1:3]}:
+            is_unknown = not all(word.known for word in line)
+            ended = {place for place in running if is_unknown or _container_name(self.found[place]) in texts}
+        elif texts == ["wait"] or texts[:1] in (["pkill"], ["killall"]):
+            ended = {place for place in running if not self.found[place].container}
+        elif texts[:1] in (["kill"], ["wait"], ["fuser"]) and "-0" not in texts:
+            ended = {place for place in running if not self.found[place].container}
+            if len(ended) > 1:  # Which of them it ends is not followed.
+                self._running, self._perhaps_running = self._running - ended, self._perhaps_running | ended
+                return
+        else:
+            return
+        self._running, self._perhaps_running = self._running - ended, self._perhaps_running - ended
+
+    def _config_doubts(self, command: ParsedCommand) -> Iterator[Unread]:
+        """The file beside the script is not the one that the engine reads if an earlier step changed it, or moved."""
+        if config := command.given(command.release).get("config"):
+            path = PurePosixPath(config.words[-1].text.removeprefix("--config="))
+            moves = (step for step in self._other_steps if re.match("(?:cd|pushd) (?!.*dirname)", step))
+            if any(path.name in step for step in self._other_steps) or (
+                not path.is_absolute() and any(moves)
+            ):
+                yield Unread("--config", f"an earlier step may change which {path.name[:100]} is read")
 
     def _add(self, command: ParsedCommand) -> None:
         if (place := len(self.found)) >= MAX_COMMANDS:
             raise ShardscopeError(f"The text holds more than the limit of {MAX_COMMANDS:,} launches.")
         if self._depth and not command.container and not command.shell:
             own = (name for name, value in command.variables.items() if self._inherited.get(name) != value)
-            command = replace(command, setup=self._setup, set_inside=tuple(own))
+            setup = self._setup if len(self._setup) == len(self._other_steps) else (_EARLIER_STEPS,)
+            command = replace(command, setup=setup, set_inside=tuple(own))
         if not re.search(r"\b(?:ssh|srun|sbatch|kubectl)\b", joined((*command.shell, *command.launcher))):
             command = replace(
                 command,
@@ -371,4 +433,14 @@ class Script:
         options = command.container.options if command.container else ()
         if any(re.fullmatch(r"-[it]*d[it]*|--detach", option[0].text) for option in options):
             self._running.add(place)
-        self.found.append(replace(command, node=self._node).doubting(*self._unfollowed, *self._installed))
+        doubts = (
+            *self._unfollowed,
+            *self._config_doubts(command),
+            *(() if command.container else self._surroundings),
+        )
+        self.found.append(in_job(replace(command, node=self._node), self._directives).doubting(*doubts))
+
+
+def _container_name(command: ParsedCommand) -> str | None:
+    options = map(flag_and_value, command.container.options if command.container else ())
+    return next((value.text for flag, value in options if flag == "--name"), None)

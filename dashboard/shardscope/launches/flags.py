@@ -9,21 +9,21 @@ HARMLESS = re.compile(
     # The API and its parsers
     r"host|port|uds|grpc.*|(?:admin_)?api_key|(?:fastapi_)?root_path|ssl_.*|served_model_name|api_server_count|weight_version"
     r"|.*chat_template.*|completion_template|tool_.*|reasoning_.*|(?:override_)?generation_config|.*sampling_(?:params|defaults)"
-    r"|(?!tokenizer_mode).*tokenizer.*|allow(?:ed)?_(?:.*media.*|auto_truncate)|media_.*|(?:incremental_)?stream_?.*|max_logprobs|logprobs_mode"
-    r"|structured_outputs_config.*|(?:grammar|sampling)_backend|constrained_json_.*|enable_(?:cache_report|http2|strict_thinking)"
+    r"|(?!tokenizer_mode).*tokenizer.*|allow(?:ed)?_(?:.*media.*|auto_truncate)|media_.*|(?:incremental_)?stream(?!_interval)_?.*|max_logprobs|logprobs_mode"
+    r"|structured_outputs_config\.reasoning_parser|(?:grammar|sampling)_backend|constrained_json_.*|enable_(?:cache_report|http2|strict_thinking)"
     r"|enable_custom_logit_processor|(?:random_)?seed|renderer_num_workers|max_(?:num_)?queued_.*|file_storage_path"
     # Logs, metrics and time limits
     r"|(?:.*_)?log(?:s|ging)?(?:_.*)?|.*metrics?(?:_.*)?|otlp_.*|.*_buckets|bucket_.*|.*timeout.*|watchdog_.*|show_time_cost"
-    r"|collect_detailed_traces|enable_trace|crash_dump_folder|kv_events_config.*|profiler_config.*|use_tqdm_on_load"
+    r"|collect_detailed_traces|enable_trace|crash_dump_folder|kv_events_config.*|use_tqdm_on_load"
     # Where the processes run, and how they find each other
     r"|.*_(?:addr|address|port|ib_device)|headless|nnodes|node_rank|numa_.*|base_gpu_id"
     r"|data_parallel_(?:size_local|start_rank|rank|backend|.*_lb)|load_balance_method|enable_p2p_check|disable_custom_all_reduce"
     # Where the files come from, and the host's memory
     r"|model(?:_path)?|(?:code_)?revision|hf_(?:token|config_path)|download_dir|trust_remote_code|config|safetensors_.*"
-    r"|model_loader_extra_config.*|weight_loader_.*|max_parallel_loading_workers|swap_space|mm_processor_cache_.*|mm_shm_.*"
+    r"|model_loader_extra_config\.(?:enable_multithread_load|num_threads)|weight_loader_.*|max_parallel_loading_workers|swap_space|mm_processor_cache_.*|mm_shm_.*"
     # The order of requests
     r"|schedul(?:e|ing)_.*|async_scheduling|disable_overlap_schedule|(?:enable_)?prefix_caching.*|.*radix_(?:cache|eviction_policy)"
-    r"|long_prefill_token_threshold|enable_(?:mixed_chunk|priority_scheduling|chunked_prefill)|num_continuous_decode_steps"
+    r"|enable_(?:mixed_chunk|priority_scheduling|chunked_prefill)|num_continuous_decode_steps"
     r"|skip_server_warmup|sleep_on_idle|disable_cascade_attn|(?:kernel_config\.)?(?:en|dis)able_flashinfer_autotune"
 )
 
@@ -42,6 +42,8 @@ HARMLESS_VALUES = {
     "device": "cuda",
     "distributed_executor_backend": "mp|ray|uni",
     "tokenizer_mode": "auto|hf|slow",
+    "stream_interval": r"[1-9]\d*",
+    "structured_outputs_config.backend": "auto|xgrammar|guidance|outlines|lm-format-enforcer",
     "dtype": "auto|bfloat16",
     "kv_cache_dtype": "auto|fp8|fp8_e4m3",
     "disable_hybrid_kv_cache_manager": "False",
@@ -82,8 +84,18 @@ SPLITS_OTHERWISE = {
 }
 """The setting changes how the weights of this role are split. At most, each rank then holds all of them."""
 
-NEEDS = {"enable_auto_tool_choice": "--tool-call-parser", "enable_log_outputs": "--enable-log-requests"}
-"""vLLM's `validate_parsed_serve_args` refuses the setting without the flag."""
+NEEDS = {
+    "enable_auto_tool_choice": "--tool-call-parser",
+    "enable_log_outputs": "--enable-log-requests",
+    "collect_detailed_traces": "--otlp-traces-endpoint",
+}
+"""vLLM refuses the setting without the flag."""
+CLASHES = (
+    ("headless", "api_server_count"),
+    ("data_parallel_external_lb", "data_parallel_hybrid_lb"),
+    ("data_parallel_rank", "data_parallel_hybrid_lb"),
+)
+"""Each is harmless alone, and some releases of vLLM refuse the two together."""
 SUCCESSORS = {
     "--enable-flashinfer-allreduce-fusion": ("--flashinfer-allreduce-fusion-backend", "auto"),
     "--disable-fast-image-processor": ("--image-processor-backend", "pil"),

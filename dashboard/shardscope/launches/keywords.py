@@ -22,6 +22,7 @@ _CLASSES = re.compile(r"(?:vllm\.(?:\w+\.)*)?(?:LLM|(?:Async)?EngineArgs)|(?:sgl
 _STARTS_A_SERVER = re.compile(
     r"""(?m)^[^#\n]{0,200}?["'](?:vllm|sglang)(?: serve \S|["'],\s*["']serve|\.launch_server)"""
 )
+_VARIABLE = re.compile(r"[A-Z][A-Z0-9]*_[A-Z0-9_]+")
 _CHOSEN = re.compile(r"(?m)^[^#\n]{0,300}?non-default args: \{")
 _EVERYTHING = re.compile(
     r"(?m)^[^#\n]{0,300}?(?:ServerArgs\(|server_args=\{|args: Namespace\(|LLM engine \([^)\n]{0,80}\) with config:)"
@@ -84,7 +85,7 @@ def calls_in(text: str) -> list[ParsedCommand] | None:
         for alias in node.names
     }
     constants, found = _constants(nodes), []
-    variables = dict(_environment(text, module, constants))
+    variables = dict(_environment(module, nodes, constants)) if re.search("environ|putenv", text) else {}
     assigned = re.findall(r"\.(\w+)\s*[-+*/]*=(?!=)", text)
     loops = (node for node in nodes if isinstance(node, ast.For | ast.While | ast.ListComp | ast.DictComp))
     in_loops = {inner for loop in loops for inner in ast.walk(loop)}
@@ -100,7 +101,7 @@ def calls_in(text: str) -> list[ParsedCommand] | None:
             settings |= {key: Word.variable(key.upper()) for key in assigned if _flag_for(engine, key)[1]}
         more = (_dotted(each.value) or "kwargs" for each in call.keywords if not each.arg)
         unread = tuple(Unread(each, f"the keywords in **{each} are not known") for each in more)
-        unread += tuple(_mistyped(engine, settings))
+        unread += tuple(_doubtful_keywords(engine, settings, is_llm=name.endswith("LLM")))
         # Nothing shows when Python lets go of an earlier engine.
         earlier = tuple(range(call not in in_loops, min(len(found), 8) + 1))
         arguments = arguments_from(engine, settings)
@@ -112,16 +113,18 @@ def calls_in(text: str) -> list[ParsedCommand] | None:
     return found
 
 
-def _mistyped(engine: str, settings: Mapping[str, Any]) -> Iterator[Unread]:
-    """No parser converts a keyword's value, and what an engine makes of "4" or "False" is not recorded."""
+def _doubtful_keywords(engine: str, settings: Mapping[str, Any], *, is_llm: bool) -> Iterator[Unread]:
+    """A keyword meets no parser: its value is not converted, and one that only a server takes is a TypeError."""
     for key, value in settings.items():
         flag = _flag_for(engine, key)[1]
-        if (
-            flag
-            and isinstance(value, str)
-            and (flag.nargs == 0 or flag.type in ("int", "float", "size", "length"))
-        ):
+        if flag is None or (flag.frontend and key != "chat_template"):
+            yield Unread(key, f"the call may not take the keyword {key[:60]}", False)
+        elif isinstance(value, str) and (flag.nargs == 0 or flag.type in ("int", "float", "size", "length")):
             yield Unread(key, f"{key} is given as the text {value[:40]!r}, which Python does not convert")
+        elif value is None and flag.default is not None and flag.nargs != 0:
+            yield Unread(key, f"{key} is None, where the engine wants a value")
+        elif is_llm and key == "data_parallel_size" and value != 1:
+            yield Unread(key, "LLM takes a data_parallel_size only under an external launcher", False)
 
 
 def _dotted(node: ast.expr) -> str:
@@ -153,9 +156,12 @@ def _value(node: ast.expr | str, constants: Constants, key: str) -> Any:
         return Word.variable(key.upper())
 
 
-def _environment(text: str, module: ast.Module, constants: Constants) -> Iterator[tuple[str, Word]]:
+def _environment(
+    module: ast.Module, nodes: list[ast.AST], constants: Constants
+) -> Iterator[tuple[str, Word]]:
     """A variable has a value if the file names it once, to assign it at the top level. Otherwise it is unresolved."""
-    named = Counter(re.findall(r"(?m)^[^#\n]{0,200}?environ[^#\n]{0,200}?\b([A-Z][A-Z0-9_]{3,})\b", text))
+    texts = (each.value if isinstance(each, ast.Constant) else getattr(each, "arg", "") for each in nodes)
+    named = Counter(each for each in texts if isinstance(each, str) and _VARIABLE.fullmatch(each))
     yield from ((name, Word.variable(name)) for name in named)
     for node in module.body:
         match node:

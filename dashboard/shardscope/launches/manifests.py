@@ -12,13 +12,12 @@ from shardscope.launches.bash import Script
 from shardscope.launches.expansion import Budget
 from shardscope.launches.interpolation import as_compose, as_kubernetes, split
 from shardscope.launches.keywords import arguments_from
-from shardscope.launches.parsed import LAUNCHER, ParsedCommand, Unread
+from shardscope.launches.parsed import LAUNCHER, ParsedCommand, Unread, first_gpus, unread_variables
 from shardscope.launches.programs import (
     CDI_GPU,
     MENTION,
     Options,
     engine_named_in,
-    first_gpus,
     in_container,
     unread_launch,
 )
@@ -117,7 +116,17 @@ def is_config_file(document: Any) -> bool:
 
 def config_command(document: Mapping[str, Any]) -> ParsedCommand:
     engine = engine_named_in(" ".join(map(str, document)))
-    return ParsedCommand(engine, arguments_from(engine, document), form="manifest")
+    return ParsedCommand(engine, config_arguments(engine, document), form="manifest")
+
+
+def config_arguments(engine: str, document: Mapping[str, Any]) -> Words:
+    """vLLM hands an empty value to its parser as the word None."""
+    empty = "None" if engine == "vllm" else None
+    return arguments_from(engine, {key: empty if value is None else value for key, value in document.items()})
+
+
+def _replicas(service: dict[Any, Any]) -> str:
+    return _text(_section(service, "deploy").get("replicas", service.get("scale", 1)))
 
 
 @dataclass
@@ -128,9 +137,22 @@ class Manifests:
     files: dict[str, list[str]] = field(default_factory=dict)
     """The text's ConfigMaps hold these files, by name."""
 
+    def all_launches(self, documents: list[Any]) -> list[ParsedCommand]:
+        found = list(self.launches(documents))
+        services = (
+            _section(each, "metadata").get("name")
+            for each in documents
+            if _section(each).get("kind") == "Service"
+        )
+        if "vllm" in services and "'enableServiceLinks': False" not in str(documents):
+            why = "a Service named vllm sets VLLM_PORT to an address, which vLLM rejects"
+            unread = Unread("VLLM_PORT", why, False)
+            return [each if "VLLM_PORT" in each.variables else each.doubting(unread) for each in found]
+        return found
+
     def launches(self, node: Any) -> Iterator[ParsedCommand]:
         if isinstance(node, str) and MENTION.search(node):
-            yield from self._launches("", words("sh", "-c", node, "-"), (ANY_ARGUMENTS,), _OPEN)
+            yield from self._launches("", words("bash", "-c", node, "-"), (ANY_ARGUMENTS,), _OPEN)
         elif isinstance(node, list):
             if LAUNCHER.search(" ".join(each for each in node if isinstance(each, str) and " " not in each)):
                 yield unread_launch(str(node), "a list of its words stands where no container is known")
@@ -152,11 +174,11 @@ class Manifests:
             yield from self.launches({key: child for key, child in node.items() if key != "containers"})
         elif "run" in node and (asked := _section(node, "resources").get("accelerators")):
             count = re.fullmatch(r"[\w-]+:([0-9]{1,3})", _text(asked))
-            unread = (
+            doubts = (
                 [] if count else [Unread("accelerators", "how many GPUs the task gets is not known", False)]
             )
             for each in self.launches(node["run"]):
-                yield replace(each, gpus=tuple(first_gpus(count[1])) if count else None).doubting(*unread)
+                yield replace(each, gpus=tuple(first_gpus(count[1])) if count else None).doubting(*doubts)
         elif "modelArtifacts" in node:
             yield from self._llmd(node)
         elif _section(node, "predictor", "model"):
@@ -172,9 +194,10 @@ class Manifests:
         else:
             for name, content in _section(node, "data").items():
                 self.files.setdefault(str(name), []).append(str(content))
+            unread = Unread("ConfigMap", "which container runs the ConfigMap's script is not followed", False)
             for key, child in node.items():
                 if not re.search("Probe$|^(?:annotations|description|labels)$", str(key)):
-                    yield from self.launches(child)
+                    yield from (each.doubting(*[unread] * (key == "data")) for each in self.launches(child))
 
     def _launches(
         self,
@@ -190,18 +213,25 @@ class Manifests:
         for each in in_container(image, entrypoint, command, hidden_variables(variables), options, follow):
             own = {name: value for name, value in each.variables.items() if name not in _OPEN}
             form = "manifest" if each.form == "command" else each.form
-            yield replace(each, form=form, variables=own, shell=(), setup=(), set_inside=())
+            yield replace(each, form=form, variables=own, shell=(), setup=(), set_inside=(), tail_inside=())
 
     def _compose(self, services: list[dict[Any, Any]]) -> list[ParsedCommand]:
+        """A profile's services start only when asked for, and a swarm's are placed on any machine."""
         found: list[ParsedCommand] = []
-        running: list[int] = []
-        for service in services:
-            # A profile's services start only when asked for, and a swarm's are placed on any machine.
-            together = "profiles" not in service and "placement" not in _section(service, "deploy")
-            first = len(found)
+        earlier: list[tuple[int, set[str]]] = []
+        for service in (each for each in services if _replicas(each) != "0"):
+            first, profiles = len(found), set(map(_text, _list(service.get("profiles"))))
+            is_placed = "placement" in _section(service, "deploy")
+            others = (
+                []
+                if is_placed
+                else [(at, own) for at, own in earlier if own & profiles or not (own and profiles)]
+            )
             for each in self._service(service):
-                found.append(replace(each, beside=tuple(len(found) - place for place in running * together)))
-            running += range(first, len(found)) if together else ()
+                sure = tuple(len(found) - at for at, own in others if own == profiles)
+                unsure = tuple(len(found) - at for at, own in others if own != profiles)
+                found.append(replace(each, beside=sure, perhaps_beside=unsure))
+            earlier += [] if is_placed else [(at, profiles) for at in range(first, len(found))]
         return found
 
     def _service(self, service: dict[Any, Any]) -> Iterator[ParsedCommand]:
@@ -219,14 +249,21 @@ class Manifests:
         options += [("--device", word(each)) for each in _list(service.get("devices"))]
         options += [("--gpus", word(service["gpus"]))] if isinstance(service.get("gpus"), int | str) else []
         reserved = _section(service, "deploy", "resources", "reservations").get("devices")
+        unread = [unread_variables("env_file", "its env_file")] if "env_file" in service else []
+        if any(
+            "capabilities" not in each or {"count", "device_ids"} <= {*each}
+            for each in map(_section, _list(reserved))
+        ):
+            why = "Compose wants a device's capabilities, and either its count or its ids"
+            unread.append(Unread("devices", why, False))
         for device in map(_section, _list(service.get("gpus")) or _list(reserved)):
             ids = (_text(each).removeprefix(CDI_GPU) for each in _list(device.get("device_ids")))
             named = [("--device", word(CDI_GPU + each)) for each in ids]
             options += named or [("--gpus", word(device.get("count", "all")))]
         entrypoint = None if service.get("entrypoint") is None else line(service["entrypoint"])
         command = line(service.get("command"))
-        unread = [Unread("extends", "what its service extends is not read")] if "extends" in service else []
-        if _text(_section(service, "deploy").get("replicas", service.get("scale", 1))) not in ("0", "1"):
+        unread += [Unread("extends", "what its service extends is not read")] if "extends" in service else []
+        if _replicas(service) != "1":
             unread.append(Unread("replicas", "which GPUs the service's replicas get is not known", False))
         for each in self._launches(word(service.get("image")).text, entrypoint, command, variables, options):
             yield each.doubting(*unread)
@@ -239,9 +276,17 @@ class Manifests:
         given = [node.get("command") or [], node.get("args") or []]
         command, args = (tuple(as_kubernetes(_text(item), variables) for item in _list(own)) for own in given)
         asked = _section(node, "resources", "requests") | _section(node, "resources", "limits")
+        limit = _section(node, "resources", "limits").get("nvidia.com/gpu")
         count = as_kubernetes(_text(asked.get("nvidia.com/gpu")), {})
         options = [("--gpus", count)] if count.parts else []
         unread = [Unread("mig", "a MIG slice's memory is not known", False)] if "/mig-" in str(asked) else []
+        unread += [unread_variables("envFrom", "envFrom")] if "envFrom" in node else []
+        if _text(_section(node, "resources", "requests").get("nvidia.com/gpu")) not in ("", _text(limit)):
+            unread.append(
+                Unread("requests", "Kubernetes takes a request for GPUs only with an equal limit", False)
+            )
+        if any(not isinstance(_section(each).get("value") or "", str) for each in _list(node.get("env"))):
+            unread.append(Unread("env", "Kubernetes takes a variable's value only as a text", False))
         if not all(isinstance(each, list) and {*map(type, each)} <= {str} for each in given):
             unread.append(Unread("args", "Kubernetes takes a command only as a list of texts", False))
         image = _text(node.get("image"))

@@ -65,6 +65,8 @@ class ParsedCommand:
     """That script runs these commands first."""
     set_inside: tuple[str, ...] = ()
     """That script sets these of the variables."""
+    tail_inside: Words = ()
+    """That script redirects the engine's output so."""
     tail: Words = ()
     """The tail holds the redirections."""
     image: str = ""
@@ -162,6 +164,7 @@ class ParsedCommand:
             container=container,
             shell=hidden_words(self.shell),
             setup=setup,
+            tail_inside=hidden_words(self.tail_inside),
             tail=hidden_words(self.tail),
         )
 
@@ -177,7 +180,8 @@ class ParsedCommand:
         line = [*launcher, joined(self.arguments)]
         if self.shell:
             inside = [settings.pop(name) for name in self.set_inside if name in settings]
-            steps = [*(f"export {each}" for each in inside), *map(joined, self.setup), " ".join(line).strip()]
+            last = " ".join([*line, joined(self.tail_inside)]).strip()
+            steps = [*(f"export {each}" for each in inside), *map(joined, self.setup), last]
             line = [*printed(self.shell), shlex.quote(" && ".join(steps))]
         if container := self.container:
             options = [*map(joined, container.options), *(f"-e {each}" for each in settings.values())]
@@ -190,6 +194,15 @@ class ParsedCommand:
 
 Commands = tuple[ParsedCommand, ...]
 """One launch has several commands if it is started on other GPUs or nodes too."""
+
+
+def first_gpus(count: str) -> list[str]:
+    return list(map(str, range(int(count))))
+
+
+def unread_variables(name: str, source: str) -> Unread:
+    """Variables can hide GPUs and choose kernels, so a launch that gets unseen ones has no sure outcome."""
+    return Unread(name, f"the variables that {source[:100]} sets are not known", False)
 
 
 def script(commands: Sequence[ParsedCommand]) -> str:

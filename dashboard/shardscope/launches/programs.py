@@ -2,15 +2,23 @@
 
 import csv
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from shardscope.launches.parsed import LAUNCHER, OFFICIAL_IMAGE, Container, ParsedCommand, Unread
+from shardscope.launches.parsed import (
+    LAUNCHER,
+    OFFICIAL_IMAGE,
+    Container,
+    ParsedCommand,
+    Unread,
+    first_gpus,
+    unread_variables,
+)
 from shardscope.launches.words import Word, Words, assignment
 
-FollowScript = Callable[[Word, Mapping[str, Word], Words], list[ParsedCommand]]
-"""A shell is followed from its script, its variables and its positional parameters."""
+FollowScript = Callable[[Word, Mapping[str, Word], Words, str], list[ParsedCommand]]
+"""A shell is followed from its script, its variables, its positional parameters and its name."""
 Options = Sequence[tuple[str, Word]]
 """The options of a container are given as the flags of `docker run`, each with its value."""
 
@@ -33,15 +41,19 @@ _ENGINE_FLAG = re.compile(
 )
 MENTION = re.compile(f"{LAUNCHER.pattern}|{_ENGINE_FLAG.pattern}")
 _WRAPPERS = re.compile(
-    r"sudo|env|exec|command|nohup|setsid|time|timeout|nice|ionice|stdbuf|numactl|taskset|chrt|srun|uvx?|poetry"
+    r"sudo|env|exec|command|nohup|setsid|time|timeout|nice|ionice|stdbuf|numactl|taskset|chrt|srun|salloc|uvx?|poetry"
     r"|pixi|pipenv|conda|mamba|micromamba|nsys|py-spy|tini|dumb-init|gosu|(?:python|pypy)[\d.]*|apptainer"
-    r"|singularity|kubectl|docker|podman"
+    r"|singularity"
 )
 """A wrapper runs the rest of its arguments as they are."""
 _SWITCHES = re.compile(
     r"(?s)-[ditPq]+|-[evp].+|--(?:rm|detach|interactive|tty|privileged|init|read-only|replace|quiet|publish-all"
     r"|no-healthcheck|oom-kill-disable|sig-proxy)|--[\w-]+=.*"
 )
+_INSTALLS = re.compile(
+    r"(?:\bpip3? install|\buvx?) (?:\S+ ){0,40}?['\"]?((?:vllm|sglang)(?:\[\S*])?[=<~]=?[\w.*]+)"
+)
+_STARTS_NO_SERVER = ("bench", "chat", "complete", "collect-env", "version", "-v", "--version", "-h", "--help")
 CDI_GPU = "nvidia.com/gpu="
 
 
@@ -52,6 +64,12 @@ def engine_named_in(text: str) -> str:
 def unread_launch(text: str, why: str, program: str = "") -> ParsedCommand:
     """The text holds a launch whose arguments cannot be had. With a `program`, it only looks like one."""
     return ParsedCommand(engine_named_in(text), (), unread=(Unread(program, why),))
+
+
+def installed_by(text: str) -> tuple[Unread, ...]:
+    """A command that installs one release of an engine leaves a doubt, unless that is the one which is judged."""
+    names = (re.sub(r"\[.*]", "", name) for name in _INSTALLS.findall(text))
+    return tuple(Unread(name, f"it installs {name}. Give that release as the engine") for name in names)
 
 
 def commands_in(line: Words, environment: Mapping[str, Word], follow: FollowScript) -> list[ParsedCommand]:
@@ -68,9 +86,13 @@ def commands_in(line: Words, environment: Mapping[str, Word], follow: FollowScri
         elif re.fullmatch("(?:ba|da|z|a)?sh", name) and (script := _script_among(texts[place : place + 9])):
             kept, variables = _with_assignments(before, environment)
             shell = (*kept, *line[place : place + script])
-            found = follow(line[place + script], variables, line[place + script + 2 :])
-            found = [each if each.container else replace(each, shell=shell, tail=()) for each in found]
-        elif length := next((n for n in (1, 2) if LAUNCHER.fullmatch(" ".join(names[place : place + n]))), 0):
+            found = follow(line[place + script], variables, line[place + script + 2 :], name)
+            found = [each if each.container else _inside(shell, each) for each in found]
+            lost = _ENGINE_FLAG.search(" ".join(texts[place + script + 1 :]))
+            if lost and not re.search(r"\$\{?[@*\d]", texts[place + script]):
+                unread = Unread(lost[0], f"{name} -c never passes {lost[0]}, which follows its script")
+                found = [each.doubting(unread) for each in found]
+        elif length := _launcher_length(names[place : place + 2]):
             if {"--help", "-h", "[options]"} & {text.partition("=")[0] for text in texts[place:]}:
                 return []
             kept, variables = _with_assignments(before, environment)
@@ -78,8 +100,11 @@ def commands_in(line: Words, environment: Mapping[str, Word], follow: FollowScri
             found = [ParsedCommand(engine, line[place + length :], launcher, variables)]
             if name.startswith(("dynamo", "sglang_router")):  # They have flags of their own.
                 found = [replace(found[0], form="keywords")]
+            if ("." in name) != (texts[place - 1 : place] == ["-m"]):
+                found = [found[0].doubting(Unread(name, f"Python may not start {name} in that way", False))]
         elif LAUNCHER.search(line[place].start) and re.search(r"\s--?[a-z]", texts[place]):
-            found = [replace(each, tail=(), shell=before) for each in follow(line[place], environment, ())]
+            inherited = _with_assignments(before, environment)[1]
+            found = [_inside(before, each) for each in follow(line[place], inherited, (), "bash")]
             is_plain = False
         else:
             continue
@@ -87,12 +112,38 @@ def commands_in(line: Words, environment: Mapping[str, Word], follow: FollowScri
             unread = Unread(program, f"what {program} does with the command is not known", False)
             found = [each.doubting(unread) for each in found]
         if found:
-            return found
+            return [each.doubting(*_misplaced_assignments(before)) for each in found]
         break
     text = " ".join(texts)
+    is_misspelt = names[0] in ("vllm", "sglang") and not {*texts[1:2]} <= {*_STARTS_NO_SERVER}
+    if is_misspelt or LAUNCHER.match(texts[0]):
+        return [
+            unread_launch(text, f"{' '.join(texts[:2]).partition(' -')[0][:40]!r} is no command that we know")
+        ]
     if _ENGINE_FLAG.search(text) or (texts[1:2] == ["serve"] and not line[0].known):
         return [unread_launch(text, f"what {program} does with an engine's flags is not known", program)]
     return []
+
+
+def _launcher_length(names: Sequence[str]) -> int:
+    """Count the words that name an engine's program. A word with a blank in it names none."""
+    lengths = (length for length in (1, 2) if LAUNCHER.fullmatch(" ".join(names[:length])))
+    return 0 if " " in names[0] else next(lengths, 0)
+
+
+def _inside(shell: Words, command: ParsedCommand) -> ParsedCommand:
+    return replace(command, shell=shell, tail_inside=command.tail, tail=())
+
+
+def _misplaced_assignments(wrappers: Words) -> Iterator[Unread]:
+    """Any other wrapper takes NAME=value for the program to run."""
+    if {"env", "sudo", "time", "ssh", "-e", "--env"}.isdisjoint(
+        word.text.rpartition("/")[2] for word in wrappers
+    ):
+        for name, _ in filter(None, map(assignment, wrappers)):
+            yield Unread(
+                name, f"{name[:60]} is set after {wrappers[0].text[:60]}, which takes no variables", False
+            )
 
 
 def _script_among(arguments: Sequence[str]) -> int:
@@ -109,7 +160,9 @@ def _with_assignments(wrappers: Words, environment: Mapping[str, Word]) -> tuple
     """`env` and `sudo` take variables among their arguments. Those of `sudo` stay, so that they still arrive."""
     texts = [word.text for word in wrappers]
     unset = {name for flag, name in pairwise(texts) if flag == "-u"}
-    variables = {name: value for name, value in environment.items() if name not in unset}
+    is_cleared = bool({"ssh", "docker", "podman", "kubectl"} & {*texts}) or ("env", "-i") in pairwise(texts)
+    is_cleared |= "sudo" in texts and not any(re.match("-[a-zA-Z]*E|--preserve-env", text) for text in texts)
+    variables = {name: value for name, value in environment.items() if not (is_cleared or name in unset)}
     variables.update(filter(None, map(assignment, wrappers)))
     must_stay = {"sudo", "-e", "--env", "-i"}.intersection(texts)
     return tuple(word for word in wrappers if must_stay or not assignment(word)), variables
@@ -136,7 +189,12 @@ def _docker_run(
     entrypoint = next(((value,) * bool(value.text) for flag, value in pairs if flag == "--entrypoint"), None)
     container = Container(line[:start], tuple(options), image, bool(entrypoint))
     found = in_container(image.text, entrypoint, command, variables, pairs, follow)
-    return [replace(each, container=container) for each in found]
+    doubts = [unread_variables(flag, value.text) for flag, value in pairs if flag == "--env-file"]
+    strays = (flag for flag, _ in pairs if _ENGINE_FLAG.match(flag))
+    doubts += [
+        Unread(flag, f"{flag} stands before the image, where the container's options do") for flag in strays
+    ]
+    return [replace(each, container=container).doubting(*doubts) for each in found]
 
 
 def flag_and_value(option: Words) -> tuple[str, Word]:
@@ -188,7 +246,3 @@ def _gpus(options: Options, variables: Mapping[str, Word]) -> tuple[tuple[str, .
             groups.append(first_gpus(value) if re.fullmatch("[0-9]{1,4}", value) else ["all"])
     devices = tuple(dict.fromkeys(name for group in groups for name in group))
     return (devices if groups and "all" not in devices else None), []
-
-
-def first_gpus(count: str) -> list[str]:
-    return list(map(str, range(int(count))))

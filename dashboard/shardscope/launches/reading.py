@@ -10,12 +10,19 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.launches.bash import MAX_COMMANDS, NotBash, Script
 from shardscope.launches.expansion import Budget
 from shardscope.launches.flags import PLACING
-from shardscope.launches.keywords import arguments_from, calls_in, logged_in
-from shardscope.launches.manifests import Manifests, NotYaml, config_command, documents_in, is_config_file
+from shardscope.launches.keywords import calls_in, logged_in
+from shardscope.launches.manifests import (
+    Manifests,
+    NotYaml,
+    config_arguments,
+    config_command,
+    documents_in,
+    is_config_file,
+)
 from shardscope.launches.mending import mended_versions
 from shardscope.launches.parsed import DEVICES, Commands, ParsedCommand, Unread
 from shardscope.launches.parsers import MODEL
-from shardscope.launches.programs import MENTION, first_gpus
+from shardscope.launches.programs import MENTION
 from shardscope.launches.sharing import with_claims
 from shardscope.launches.transcript import is_log, is_log_line
 from shardscope.launches.units import DOCKERFILE, UNIT, in_dockerfile, in_unit
@@ -33,9 +40,6 @@ _CUE = re.compile(
 _YAML = re.compile(r"(?:\s*+(?:#|---|\{\{).*+)*+\s*+(?:(?:- )?[a-z][\w.-]*:(?:\s|$)|[\[{]\s*+[\"{])")
 _OTHER_SHELL = re.compile(
     r"(?m)[ \t][`^][ \t]*\n\s*--?[a-z]|\$env:|^@echo off|^[\w.-]+:.*\n(?:\t.*\n)*?\t@?.*\$\([A-Z_]+\)"
-)
-_SLURM_GPUS = re.compile(
-    r"(?m)^(?:#SBATCH|\s*srun) .{0,500}?--(?:gres[= ]gpu:|gpus-per-node[= ])(?:\w+:)?(\d{1,3})\b"
 )
 _SETS_UP = re.compile(r"(?:export )?\w+=\S*\s*$|\s*(?:#|$)|set -")
 _SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "tp_size", "pp_size")
@@ -98,12 +102,8 @@ class _Reader:
                 documents = documents_in(text)
                 self._configs += filter(is_config_file, documents)
                 manifests = [each for each in documents if not is_config_file(each)]
-                return list(self._manifests.launches(manifests))
-        found = Script({}, self._budget).follow(text)
-        if counts := _SLURM_GPUS.findall(text):
-            gpus = tuple(first_gpus(max(counts, key=int)))
-            return [replace(each, gpus=gpus) if each.gpus is None else each for each in found]
-        return found
+                return self._manifests.all_launches(manifests)
+        return Script({}, self._budget).follow(text)
 
     def _mended(self, text: str) -> list[ParsedCommand]:
         """The text counts as it is, unless a mend lets more of it be read."""
@@ -142,7 +142,7 @@ class _Reader:
         overridden = ("model", "model-path", "model_path") if model else ()
         settings = {key: value for key, value in documents[0].items() if key not in overridden}
         others = (word for each in arguments if each not in (config, model) for word in each.words)
-        merged = (*(model.words if model else ()), *arguments_from(command.engine, settings), *others)
+        merged = (*(model.words if model else ()), *config_arguments(command.engine, settings), *others)
         remark = f"The settings of {name[:200]} are read, and written out as flags in any command."
         return replace(command, arguments=merged, remarks=(*command.remarks, remark))
 

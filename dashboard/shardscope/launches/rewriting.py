@@ -12,10 +12,11 @@ from shardscope.engines.releases import Release
 from shardscope.engines.vllm.command import FORCE_MARLIN
 from shardscope.launches.flags import SUCCESSORS
 from shardscope.launches.options import AT_LOAD, modelled_settings, settings_for
-from shardscope.launches.parsed import DEVICES, OFFICIAL_IMAGE, Commands, Container, ParsedCommand
+from shardscope.launches.parsed import DEVICES, OFFICIAL_IMAGE, Commands, Container, ParsedCommand, first_gpus
 from shardscope.launches.parsers import MODEL, Argument, arguments_in, parser_for
-from shardscope.launches.programs import CDI_GPU, first_gpus, flag_and_value
+from shardscope.launches.programs import CDI_GPU, flag_and_value
 from shardscope.launches.refusals import contradicts_checkpoint, local_gpus, refusals, rejected, uses_ray
+from shardscope.launches.slurm import asking_for
 from shardscope.launches.words import Word, Words, joined, words
 from shardscope.model.what_if import needs_new_checkpoint
 from shardscope.planning.plan import Plan
@@ -145,7 +146,7 @@ def _on_gpus(command: ParsedCommand, devices: Sequence[str]) -> ParsedCommand:
     names, count = ",".join(devices), str(len(devices))
     if not (container := command.container):
         needs = {} if command.gpus is None else {f"GPUs of each {command.holder}": count}
-        command = with_variables(command, {DEVICES: names})
+        command = with_variables(asking_for(command, len(devices)), {DEVICES: names})
         return replace(command, gpus=None, manifest_needs={**command.manifest_needs, **needs})
     old = [each for each in container.options if re.match(f"--gpus|--device.{CDI_GPU}", joined(each))]
     are_first = list(devices) == first_gpus(count)

@@ -5,14 +5,21 @@ from collections.abc import Iterable, Mapping
 
 from shardscope.launches.words import Unresolved, Word, Words, assignment
 
-_NAME = r"(?:api[-_]?keys?|token|secret|passw(?:or)?d|credentials?|key[-_]id|[-_.](?:key|pass|pwd|pat|auth))"
+_NAME = (
+    r"(?:api[-_]?keys?|token|secret|passw(?:or)?d|credentials?|key[-_]id"
+    r"|[-_.](?:key|pass|pwd|pat|auth)|(?-i:[a-z]Key))"
+)
 _SECRET_NAME = re.compile(rf"{_NAME}(?:[-_]?\d+)?$|secret|password|^key$|^--(?:api|hf-t)[a-z-]{{0,3}}$", re.I)
+_SECRET_VARIABLE = re.compile(
+    r"(?:^|_)(?:KEY|TOKEN|PASS|AUTH|CREDENTIALS?|HEADERS?|WEBHOOK|COOKIE|DSN|CONNECTION_STRING)(?:_|$)"
+)
 _NOT_SECRET = re.compile(
     r"(?:^|[-_])(?:no|enable|disable|allow|use|per|first|inter|[be]os)[-_]|file$|path$", re.I
 )
 _BY_SHAPE = re.compile(
     r"\b(?:hf_[A-Za-z0-9]{16,}|(?:sk|nvapi|glpat)-[\w-]{8,}|gh[pousr]_\w{16,}|AKIA[0-9A-Z]{16})"
-    r"|(?<=://)[^\s/@$]{1,200}(?=@)|(?<=Bearer )[\w.~+/=-]{4,}|(?<=Basic )[A-Za-z0-9+/=]{12,}"
+    r"|(?<=://)[^\s/@$]{1,200}(?=@)|(?<=://)[^\s/@$:]{0,99}:(?!\d+/)[^\s@$]{1,200}(?=@)"
+    r"|(?<=Bearer )[\w.~+/=-]{4,}|(?<=Basic )[A-Za-z0-9+/=]{12,}"
     r"|(?<=[?&]sig=)[\w%]+|(?<=Signature=)[\w%]+"
 )
 _AFTER_A_NAME = re.compile(
@@ -25,7 +32,8 @@ _RANDOM = re.compile(r"(?!GPU-|MIG-)(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+=]{32,}")
 
 
 def _is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name[-80:])) and not _NOT_SECRET.search(name[-80:])
+    name = name[-80:]
+    return bool(_SECRET_NAME.search(name) or _SECRET_VARIABLE.search(name)) and not _NOT_SECRET.search(name)
 
 
 def _variable_for(name: str) -> str:
@@ -55,7 +63,12 @@ def hidden_value(name: str, value: Word) -> Word:
     only_refers = not literal and all(re.fullmatch(r"\$\{\w+(?::\?)?\}", p.shell) for p in value.unresolved)
     looks_random = not name.startswith("-") and not re.search("(?i)rev|commit|sha|id$", name)
     holds_one = without_secrets(value.text) != value.text or (looks_random and _RANDOM.fullmatch(literal))
-    return _reference(variable) if not only_refers and (_is_secret_name(name) or holds_one) else value
+    is_count = re.search("(?:^|_)(?:MAX|NUM)_", name) and literal.isdecimal()
+    return (
+        _reference(variable)
+        if not (only_refers or is_count) and (_is_secret_name(name) or holds_one)
+        else value
+    )
 
 
 def hidden_variables(variables: Mapping[str, Word]) -> dict[str, Word]:
@@ -65,7 +78,7 @@ def hidden_variables(variables: Mapping[str, Word]) -> dict[str, Word]:
 def hidden_words(line: Iterable[Word]) -> Words:
     found, flag, count = [], "-", 0
     for word in line:
-        if named := re.match(r"(--?[A-Za-z][\w.+-]*)([= ]|$)", word.start):
+        if named := re.match(r"([-–—]-?[A-Za-z][\w.+-]*)([= ]|$)", word.start):
             flag, count = named[1].replace("_", "-"), bool(named[2])
             if named[2]:
                 word = Word.of(named[0], *hidden_value(flag, word.after(named.end())).parts)

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardscope.engines.engine import ENGINE_RULES
-from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread
-from shardscope.launches.programs import first_gpus
+from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread, first_gpus
 
 _LEAST_DEFAULT_FRACTION = 0.8
 

@@ -193,7 +193,8 @@ def _launch_starts(
 def _opening(line: str) -> tuple[int, str] | None:
     """The result has its rank in `_OPENINGS`, and its words without the time or SGLang's new seed."""
     for rank, pattern in enumerate(_OPENINGS if re.search("serve|dynamo|version|args|LLM e", line) else ()):
-        if found := pattern.search(line):
+        # The shell's word of a crash quotes the command.
+        if (found := pattern.search(line)) and (rank or not raises(line[: found.start()])):
             return rank, re.sub(r"random_seed'?[=:] ?\d+", "", line[found.start() :])
     return None
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import pairwise
 from typing import Any
 
 from shardscope.core.errors import ShardscopeError
@@ -20,6 +21,7 @@ from shardscope.launches.refusals import (
     local_gpus,
     meets_recorded_parser,
 )
+from shardscope.launches.words import joined
 from shardscope.planning.plan import Plan
 
 _NO_FLOAT16 = ("Gemma", "Glm4", "Plamo")
@@ -42,7 +44,7 @@ def is_allowed(argument: Argument, allowed: Collection[str]) -> bool:
 
 def unread_in(command: ParsedCommand, plan: Plan, allowed: Collection[str]) -> list[Unread]:
     """`plan` is what the rules make of the command's options."""
-    found = [*command.unread, *_variables(command, plan), *_placing(command, plan)]
+    found = [*command.unread, *_variables(command, plan), *_placing(command, plan), *_together(command, plan)]
     last = {(each.setting or each.text, each.key): each for each in command.parsed(plan.release)}
     for argument in last.values():
         found += () if is_allowed(argument, allowed) else _argument(argument, command, plan)
@@ -69,7 +71,10 @@ def _argument(argument: Argument, command: ParsedCommand, plan: Plan) -> Iterato
     elif objection and command.form in ("command", "manifest"):
         yield Unread(name, f"{plan.release.label} may not take {name}, as its flags are not recorded", False)
     elif is_harmless:
-        yield from () if objection or parts else _parser_name(argument, command, plan)
+        if objection and command.form == "keywords":
+            yield Unread(name, f"{plan.release.label} may not take {name}", False)
+        elif not (objection or parts):
+            yield from _parser_name(argument, command, plan)
     elif objection:
         yield _not_modelled(name, argument.text, changes_weights=bool(option))
     elif parts:
@@ -146,6 +151,8 @@ def _effect(path: str, value: Any, command: ParsedCommand, plan: Plan) -> bool |
         )
         is_refused = contradicts_checkpoint(command.settings(plan.release), plan)
         return None if is_read or is_refused or model.unmodelled else True
+    if setting == "long_prefill_token_threshold":
+        return None if value <= plan.max_model_len else False
     if setting == "tokenizer_mode":  # The other modes are each named for the family that they serve.
         return None if text.replace("_", "") in model.architecture.lower() else False
     if setting == "dtype" and text in ("half", "float16"):
@@ -180,14 +187,33 @@ def _variables(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
         is_read = name in parser_for(plan.release).variables if is_vllm else name.startswith("SGL")
         is_own = name in (FORCE_MARLIN, *flags.ANY_LENGTH.values())
         is_applied = value.known and (is_own or applies_variable(plan.release, name, value.text))
-        if is_read and flags.is_engine_variable(name) and not is_applied:
+        is_invalid = name == "VLLM_WORKER_MULTIPROC_METHOD" and value.text not in ("spawn", "fork")
+        if is_read and (is_invalid or (flags.is_engine_variable(name) and not is_applied)):
             yield _not_modelled(name, f"{name}={value.text}", changes_weights=False)
+
+
+def _together(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
+    """Parts that are each understood may still not go together."""
+    given, settings = command.given(plan.release), command.settings(plan.release)
+    for one, other in flags.CLASHES:
+        if settings.get(one) and settings.get(other):
+            yield Unread(given[other].name, f"{given[one].name} may not go with {given[other].name}", False)
+    for setting in given.keys() & {"data_parallel_rank", "data_parallel_external_lb"}:
+        if plan.layout.dp > 1 and not plan.model.experts:
+            yield Unread(given[setting].name, f"{given[setting].name} may need a model with experts", False)
+    if "model" in given and not given["model"].name and joined(command.launcher).endswith("api_server"):
+        yield Unread("--model", "api_server takes its model only from --model", False)
+    for sign, source in pairwise(word.text for word in command.tail):
+        if sign == "<" and not source.startswith("/dev/"):
+            yield Unread(source, f"the shell takes <{source[:60]} for a file to read", False)
 
 
 def _placing(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
     needed, most = local_gpus(command, plan), gpus_per_node(plan.launch)
     shown, devices = command.variables.get(DEVICES), command.devices
-    if shown and not shown.known and needed > 1:
+    if shown and shown.known and not re.fullmatch(r"(?:[\w/-]+(?:, ?|$))*", shown.text):
+        yield Unread(DEVICES, f"{DEVICES}={shown.text[:60]} is no list of GPUs", False)
+    elif shown and not shown.known and needed > 1:
         yield Unread(DEVICES, f"the value of {DEVICES} is not known", False)
     elif devices is None and needed > most:
         yield Unread("--nnodes", f"it needs {needed} GPUs on one node, and a node usually has {most}", False)

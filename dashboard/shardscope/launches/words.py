@@ -102,6 +102,6 @@ def joined(line: Iterable[Word]) -> str:
 
 
 def assignment(word: Word) -> tuple[str, Word] | None:
-    """Only a word of the form NAME=value is an assignment."""
-    found = re.match(r"([A-Za-z_][\w.-]*)=", word.start)
+    """Only a word of the form NAME=value is an assignment, and vllm==0.35.0 is none."""
+    found = re.match(r"([A-Za-z_][\w.-]*)=(?!=)", word.start)
     return (found[1], word.after(found.end())) if found else None

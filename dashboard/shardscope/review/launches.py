@@ -48,6 +48,7 @@ class SavedCommand(_Section):
     shell: _Words = ()
     setup: tuple[_Words, ...] = ()
     set_inside: tuple[str, ...] = ()
+    tail_inside: _Words = ()
     tail: _Words = ()
     image: str = ""
     gpus: tuple[str, ...] | None = None

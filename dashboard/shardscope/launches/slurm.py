@@ -1,0 +1,46 @@
+"""How many GPUs Slurm gives a launch, by the options of `#SBATCH` and `srun`."""
+
+import re
+from dataclasses import replace
+
+from shardscope.launches.parsed import ParsedCommand, Unread, first_gpus
+from shardscope.launches.words import Word, Words
+
+_REQUEST = re.compile(
+    r"(?:--gres=(?:\S*,)?gpu(?::\d*[A-Za-z][\w.-]*)?|--gpus(?:-per-(?:node|task))?=(?:[\w.-]+(?=:))?|-G=?(?=.))"
+    r":?(?P<count>[\w$()]*)(?P<rest>,\S*)?"
+)
+
+
+def _request(line: Words) -> tuple[int, re.Match[str]] | None:
+    """Find the last word that asks for GPUs. Its flag may be the word before it."""
+    for place in reversed(range(1, len(line))):
+        before, text = line[place - 1].text, line[place].text
+        if found := _REQUEST.fullmatch(text) or _REQUEST.fullmatch(f"{before}={text}"):
+            return place, found
+    return None
+
+
+def _is_step(command: ParsedCommand) -> bool:
+    return any(word.text in ("srun", "salloc") for word in command.launcher)
+
+
+def in_job(command: ParsedCommand, directives: Words) -> ParsedCommand:
+    """A step's own request comes before the job's. What a task gets limits only a step."""
+    found = (_is_step(command) and _request(command.launcher)) or _request(directives)
+    if not found or command.gpus is not None or ("-per-task" in found[1][0] and not _is_step(command)):
+        return command
+    count = found[1]["count"] or "1"
+    if not re.fullmatch("[0-9]{1,4}", count):
+        return command.doubting(Unread("--gres", f"the job's GPUs, {count[:60]}, are not known", False))
+    return replace(command, gpus=tuple(first_gpus(count)))
+
+
+def asking_for(command: ParsedCommand, count: int) -> ParsedCommand:
+    """The command's own `srun`, if it asks for GPUs, asks for `count` of them."""
+    if not (found := _is_step(command) and _request(command.launcher)):
+        return command
+    (place, request), line = found, list(command.launcher)
+    start = line[place].text.removesuffix(request["count"] + (request["rest"] or ""))
+    line[place] = Word.of(start, "" if request["count"] else ":", str(count), request["rest"] or "")
+    return replace(command, launcher=tuple(line))
