@@ -20,11 +20,11 @@ from shardscope.launches.programs import (
     MENTION,
     ONLY_MENTIONS,
     commands_in,
-    flag_and_value,
     installed_by,
     unread_launch,
 )
 from shardscope.launches.secrets import hidden_value
+from shardscope.launches.sharing import Running
 from shardscope.launches.slurm import in_job
 from shardscope.launches.words import ANY_ARGUMENTS, Word, Words, assignment, joined, operator, words
 
@@ -72,8 +72,7 @@ class Script:
         self._directives: Words = ()
         self._fixed: set[str] = set()
         self._setup: tuple[Words, ...] = ()
-        self._running: set[int] = set()
-        self._perhaps_running: set[int] = set()
+        self._running = Running()
         self._node, self._exports_all, self._has_arrays = "", False, True
 
     def follow(self, text: str) -> list[ParsedCommand]:
@@ -122,7 +121,7 @@ class Script:
             if following is not None and following.type == "&":
                 with self._apart():
                     self._statement(node)
-                self._running |= set(range(first, len(self.found)))
+                self._running = self._running.with_started(range(first, len(self.found)))
                 self._append_to_tail(first, (operator("&"),))
             elif node.is_named:
                 self._statement(node)
@@ -132,7 +131,7 @@ class Script:
         first = len(self.found)
         match node.type:
             case "comment" if re.fullmatch(r"# Node \d+", text_of(node)):
-                self._node, self._running, self._perhaps_running = text_of(node), set(), set()
+                self._node, self._running = text_of(node), Running()
             case "comment" if text_of(node).startswith("#SBATCH") and not self._other_steps:
                 self._directives += words(*text_of(node).split(" #")[0].split())
             case "comment" if re.fullmatch(r"#!.*[/ ](?:da)?sh(?: .*)?", text_of(node)):
@@ -198,23 +197,21 @@ class Script:
             del self._other_steps[earlier:]
 
     def _maybe(self, nodes: Sequence[Node]) -> None:
-        running, perhaps = set(self._running), set(self._perhaps_running)
+        running = self._running
         with self._apart() as assigned:
             self._sequence(nodes)
-        self._perhaps_running |= perhaps | (running ^ self._running)
-        self._running &= running
+        self._running = self._running.or_else(running)
         for name, variable in assigned.items():
             self.scope.forget(name, exported=variable.exported)
 
     def _one_of(self, branches: Sequence[Sequence[Node]]) -> None:
         """A server that one branch starts is not running in another."""
-        earlier = len(self.found)
-        started: set[int] = set()
+        earlier, started = len(self.found), frozenset[int]()
         for branch in branches:
             self._maybe(branch)
-            started |= {place for place in self._perhaps_running if place >= earlier}
-            self._perhaps_running -= started
-        self._perhaps_running |= started
+            started |= {place for place in self._running.perhaps if place >= earlier}
+            self._running = self._running.without(started)
+        self._running = self._running._replace(perhaps=self._running.perhaps | started)
 
     def _loop(self, node: Node) -> None:
         """A first round shows what the loop assigns and leaves running. The second starts from all of that."""
@@ -356,8 +353,8 @@ class Script:
             if may_be_function or runs_unseen_code:
                 self.scope.forget_all()
             if runs_unseen_code and line[1:]:
-                name = "eval" if program == "eval" else line[1].text.rpartition("/")[2]
-                self._surroundings += (unread_variables(name, name),)
+                file = "eval" if program == "eval" else line[1].text.rpartition("/")[2]
+                self._surroundings += (unread_variables(file, file),)
             self._program(line, own, tail)
 
     def _call(self, name: str, arguments: Words, own: Mapping[str, Variable] = {}) -> None:
@@ -376,7 +373,7 @@ class Script:
 
     def _program(self, line: Words, own: Mapping[str, Variable], tail: Words) -> None:
         text = " ".join(word.text for word in (*line, *tail))
-        self._end_servers(line)
+        self._running = self._running.after(line, self.found)
         self._surroundings += installed_by(text)
         only_mentions = line[0].text.rpartition("/")[2] in ONLY_MENTIONS
         found = [] if only_mentions else commands_in(line, self.scope.environment(own), self.inner)
@@ -389,23 +386,6 @@ class Script:
         if not found and (tail or line[0].text not in ("set", "echo", ":")):
             self._other_steps.append(text)
             self._setup += ((*line, *tail),) if _REPEATED.match(text) and len(self._setup) < 50 else ()
-
-    def _end_servers(self, line: Words) -> None:
-        texts = [word.text for word in line[line[0].text == "sudo" :]]
-        running = {place for place in self._running | self._perhaps_running if place < len(self.found)}
-        if texts[:1] in (["docker"], ["podman"]) and {"stop", "kill", "rm"} & {*texts[1:3]}:
-            is_unknown = not all(word.known for word in line)
-            ended = {place for place in running if is_unknown or _container_name(self.found[place]) in texts}
-        elif texts == ["wait"] or texts[:1] in (["pkill"], ["killall"]):
-            ended = {place for place in running if not self.found[place].container}
-        elif texts[:1] in (["kill"], ["wait"], ["fuser"]) and "-0" not in texts:
-            ended = {place for place in running if not self.found[place].container}
-            if len(ended) > 1:  # Which of them it ends is not followed.
-                self._running, self._perhaps_running = self._running - ended, self._perhaps_running | ended
-                return
-        else:
-            return
-        self._running, self._perhaps_running = self._running - ended, self._perhaps_running - ended
 
     def _config_doubts(self, command: ParsedCommand) -> Iterator[Unread]:
         """The file beside the script is not the one that the engine reads if an earlier step changed it, or moved."""
@@ -424,23 +404,10 @@ class Script:
             own = (name for name, value in command.variables.items() if self._inherited.get(name) != value)
             setup = self._setup if len(self._setup) == len(self._other_steps) else (_EARLIER_STEPS,)
             command = replace(command, setup=setup, set_inside=tuple(own))
-        if not re.search(r"\b(?:ssh|srun|sbatch|kubectl)\b", joined((*command.shell, *command.launcher))):
-            command = replace(
-                command,
-                beside=(*command.beside, *(place - each for each in self._running)),
-                perhaps_beside=(*command.perhaps_beside, *(place - each for each in self._perhaps_running)),
-            )
-        options = command.container.options if command.container else ()
-        if any(re.fullmatch(r"-[it]*d[it]*|--detach", option[0].text) for option in options):
-            self._running.add(place)
+        command, self._running = self._running.joined_by(command, place)
         doubts = (
             *self._unfollowed,
             *self._config_doubts(command),
             *(() if command.container else self._surroundings),
         )
         self.found.append(in_job(replace(command, node=self._node), self._directives).doubting(*doubts))
-
-
-def _container_name(command: ParsedCommand) -> str | None:
-    options = map(flag_and_value, command.container.options if command.container else ())
-    return next((value.text for flag, value in options if flag == "--name"), None)

@@ -84,7 +84,7 @@ def calls_in(text: str) -> list[ParsedCommand] | None:
         if isinstance(node, ast.ImportFrom)
         for alias in node.names
     }
-    constants, found = _constants(nodes), []
+    constants, found = _constants(nodes), list[ParsedCommand]()
     variables = dict(_environment(module, nodes, constants)) if re.search("environ|putenv", text) else {}
     assigned = re.findall(r"\.(\w+)\s*[-+*/]*=(?!=)", text)
     loops = (node for node in nodes if isinstance(node, ast.For | ast.While | ast.ListComp | ast.DictComp))

@@ -1,13 +1,70 @@
 """Servers of one text that run at once, and so compete for a GPU's memory or for a port."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shardscope.engines.engine import ENGINE_RULES
 from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread, first_gpus
+from shardscope.launches.programs import flag_and_value
+from shardscope.launches.words import Words, joined
 
 _LEAST_DEFAULT_FRACTION = 0.8
+
+
+class Running(NamedTuple):
+    """At some point of a script, the launches at these places in it are surely running, and these perhaps."""
+
+    surely: frozenset[int] = frozenset()
+    perhaps: frozenset[int] = frozenset()
+
+    def with_started(self, places: Iterable[int]) -> "Running":
+        return Running(self.surely.union(places), self.perhaps)
+
+    def without(self, places: frozenset[int]) -> "Running":
+        return Running(self.surely - places, self.perhaps - places)
+
+    def or_else(self, other: "Running") -> "Running":
+        return Running(
+            self.surely & other.surely, self.perhaps | other.perhaps | (self.surely ^ other.surely)
+        )
+
+    def joined_by(self, command: ParsedCommand, place: int) -> tuple[ParsedCommand, "Running"]:
+        """The command learns what runs beside it on its machine. A detached container then runs too."""
+        if not re.search(r"\b(?:ssh|srun|sbatch|kubectl)\b", joined((*command.shell, *command.launcher))):
+            command = replace(
+                command,
+                beside=(*command.beside, *(place - each for each in self.surely)),
+                perhaps_beside=(*command.perhaps_beside, *(place - each for each in self.perhaps)),
+            )
+        is_detached = any(
+            re.fullmatch(r"-[it]*d[it]*|--detach", flag) for flag in _container_options(command)
+        )
+        return command, self.with_started([place] if is_detached else [])
+
+    def after(self, line: Words, launches: Sequence[ParsedCommand]) -> "Running":
+        """Return what still runs after a command that may end servers."""
+        program, *rest = [word.text for word in line[line[0].text == "sudo" and len(line) > 1 :]]
+        running = {place: launches[place] for place in self.surely | self.perhaps if place < len(launches)}
+        if program in ("docker", "podman") and {"stop", "kill", "rm"} & {*rest[:2]}:
+            is_open = not all(word.known for word in line)
+            named = (
+                at
+                for at, each in running.items()
+                if is_open or _container_options(each).get("--name") in rest
+            )
+            return self.without(frozenset(named))
+        if program not in ("kill", "pkill", "killall", "wait", "fuser") or "-0" in rest:
+            return self
+        processes = frozenset(place for place, each in running.items() if not each.container)
+        ends_all = len(processes) == 1 or program in ("pkill", "killall") or (program, rest) == ("wait", [])
+        return self.without(processes) if ends_all else self.without(processes).or_else(self)
+
+
+def _container_options(command: ParsedCommand) -> dict[str, str]:
+    options = map(flag_and_value, command.container.options if command.container else ())
+    return {flag: value.text for flag, value in options}
 
 
 class _Claim(NamedTuple):
