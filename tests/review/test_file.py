@@ -281,7 +281,7 @@ def test_other_files_are_named(content, message):
 @pytest.mark.slow
 def test_a_pasted_launch_keeps_the_answer_of_an_engine():
     pasted = ss.explain("vllm serve /models/new -tp 4", model=ss.load_model(UNHEARD_OF), gpu="h100").plan
-    pin = Candidate(pasted.written.judged(asked(pasted.written.ruled(pasted), REPLAYING_ENGINE, "vllm")))
+    pin = Candidate(pasted.written.judged(asked(pasted.written.predicted(pasted), REPLAYING_ENGINE, "vllm")))
     (opened,) = read_review(review_text(Review(pin, 4, (pin,))), "review.json").review.candidates
     assert opened.plan.by_engine
     assert (opened.plan.command, opened.plan.status) == (pin.plan.command, pin.plan.status)

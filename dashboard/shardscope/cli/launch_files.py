@@ -41,9 +41,9 @@ def check(
             codes.append(2)
             reports.append({"file": file, "error": str(error)})
             continue
-        decisive = max(judged, key=lambda each: _BEST_TO_WORST.index(_code(each)))
-        codes.append(_code(decisive))
-        reports.append({**_report(decisive), "file": file, "notes": _notes(decisive)})
+        worst_launch = max(judged, key=lambda each: _BEST_TO_WORST.index(_code(each)))
+        codes.append(_code(worst_launch))
+        reports.append({**_report(worst_launch), "file": file, "notes": _notes(worst_launch)})
         for each in () if as_json else judged:
             _print(file, each)
     if as_json:

@@ -15,7 +15,7 @@ from shardscope.engines.releases import parse_release
 from shardscope.engines.vllm.limits import fraction_of
 from shardscope.launches.caller import Caller
 from shardscope.launches.clues import Clues, clues_in
-from shardscope.launches.evidence import Evidence, Outcome, evidence_in
+from shardscope.launches.evidence import Evidence, LogOutcome, evidence_in
 from shardscope.launches.failures import advice_for
 from shardscope.launches.log_fixes import garbled
 from shardscope.launches.mending import straightened
@@ -233,26 +233,32 @@ def _plan(
     clues.notes += clues.assumed(plan, guessed_layout=not as_stated)
     if not (launch := launch_of(plan)):
         return plan, findings
-    ruled = launch.ruled(plan)
-    seen = findings = (*findings, garbled(ruled, launch.commands[0])) if evidence.garbles else findings
+    predicted = launch.predicted(plan)
+    seen = findings = (*findings, garbled(predicted, launch.commands[0])) if evidence.garbles else findings
     if evidence.unexplained:
         message = "its log holds an error that Shardscope cannot explain"
         seen = (unknown(message, "LOG-UNKNOWN", evidence.unexplained),)
-        clues.notes += [] if ruled.works or evidence.started else [f"Apart from that error: {ruled.verdict}"]
-    elif findings and ruled.works:
+        clues.notes += (
+            [] if predicted.works or evidence.started else [f"Apart from that error: {predicted.verdict}"]
+        )
+    elif findings and predicted.works:
         clues.notes.append("Our rules did not predict this, so any fixes are likely ones, and not proven.")
     failed_in = str(parse_release(clues.release) if clues.version else plan.release) if seen else ""
     figures = {finding.rule: figures for finding, figures in evidence.failures.items()}
-    log = Outcome(seen, figures, evidence.started, evidence.has_room, failed_in)
-    return _overridden(replace(launch, log=log, allowed=caller.allowed), ruled, caller.overrides), findings
+    log = LogOutcome(seen, figures, evidence.started, evidence.has_room, failed_in)
+    return _overridden(
+        replace(launch, log=log, allowed=caller.allowed), predicted, caller.overrides
+    ), findings
 
 
-def _overridden(launch: PastedLaunch, ruled: Plan, overrides: Mapping[str, Any]) -> Plan:
+def _overridden(launch: PastedLaunch, predicted: Plan, overrides: Mapping[str, Any]) -> Plan:
     """The launch is judged as if the overrides had been written into it."""
     options, names = dict(overrides), overrides.keys() - {"requests"}
-    if names and launch.commands[0].settings(ruled.release).get("enable_expert_parallel"):
-        options.setdefault("ep", options.get("tp", ruled.layout.tp) * options.get("dp", ruled.layout.dp))
-    other = ruled.replace(**options) if options else ruled
+    if names and launch.commands[0].settings(predicted.release).get("enable_expert_parallel"):
+        options.setdefault(
+            "ep", options.get("tp", predicted.layout.tp) * options.get("dp", predicted.layout.dp)
+        )
+    other = predicted.replace(**options) if options else predicted
     return (launch.rewritten(other, launch.log_of(other), names) if names else launch).judged(other)
 
 

@@ -30,8 +30,8 @@ _NARROW_GATE = (
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """An outcome is what a log shows happening to one launch. It outranks the rules."""
+class LogOutcome:
+    """This is what a log shows happening to one launch. It outranks the rules."""
 
     findings: tuple[Finding, ...] = ()
     figures: Mapping[str, Figures] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from shardscope.engines.launch import Passed
 from shardscope.engines.releases import Release, parse_release
 from shardscope.engines.vllm.command import FORCE_MARLIN
 from shardscope.launches import flags, rewriting
-from shardscope.launches.evidence import Outcome
+from shardscope.launches.evidence import LogOutcome
 from shardscope.launches.fixes import fixes_of
 from shardscope.launches.log_fixes import Change
 from shardscope.launches.options import modelled_settings, options_of, quantized_at_load, with_context
@@ -43,7 +43,7 @@ class PastedLaunch:
     what_if: str
     options: Mapping[str, Any]
     """With `model` and `what_if`, these describe the plan of the commands as they are written."""
-    log: Outcome = field(default_factory=Outcome)
+    log: LogOutcome = field(default_factory=LogOutcome)
     """The log holds for that plan only."""
     allowed: tuple[str, ...] = ()
 
@@ -59,8 +59,8 @@ class PastedLaunch:
         """The plan is that of the commands as they are written, on whichever GPU."""
         return self._differences(plan) <= {"gpu"}
 
-    def log_of(self, plan: Plan) -> Outcome:
-        return Outcome() if self._differences(plan) else self.log
+    def log_of(self, plan: Plan) -> LogOutcome:
+        return LogOutcome() if self._differences(plan) else self.log
 
     def commands_for(self, plan: Plan) -> Commands:
         if self.is_written(plan):
@@ -91,7 +91,7 @@ class PastedLaunch:
         must_move = names_ranks or size != (plan.layout.gpus, plan.layout.replicas)
         return rewriting.placed(commands, plan) if must_move and changed & set(rewriting.SIZES) else commands
 
-    def ruled(self, plan: Plan, *, helped: bool = False) -> Plan:
+    def predicted(self, plan: Plan, *, helped: bool = False) -> Plan:
         """The rules alone judge the plan again. If it is `helped`, it may get the limits of our own commands."""
         model = with_context(plan.model, self.commands[0], plan.release, plan.launch.cache.max_model_len)
         passed = _passed(self.commands, plan.release, as_written=self.is_written(plan) and not helped)
@@ -102,40 +102,44 @@ class PastedLaunch:
     def judged(self, plan: Plan) -> Plan:
         if (plan.release.engine, plan.model.unchanged.name) != (self.commands[0].engine, self.model):
             return plan_launch(replace(plan.launch, passed=Passed()), plan.source)
-        ruled = self.ruled(plan)
-        commands, log = self.commands_for(ruled), self.log_of(ruled)
-        unread = self._unread(commands, ruled)
-        rejections = (each for command in commands for each in rejected(command, ruled.release))
+        predicted = self.predicted(plan)
+        commands, log = self.commands_for(predicted), self.log_of(predicted)
+        unread = self._unread(commands, predicted)
+        rejections = (each for command in commands for each in rejected(command, predicted.release))
         # A flag that no release has may be a fork's, so it can be allowed.
         own = [finding for each, finding in rejections if each.flag or not is_allowed(each, self.allowed)]
-        findings, memory = ruled.findings, ruled.memory
+        findings, memory = predicted.findings, predicted.memory
         if any(each.changes_weights for each in unread):
             findings, memory = (), None  # The rules were given other weights, or another layout.
         else:
-            own += [finding for each in commands for finding in refusals(each, ruled)]
-            unread = [] if log.started or _is_sure_to_fail(ruled) else unread
-        if (log.started or log.has_room) and (own or _would_not_come_up(ruled)):
+            own += [finding for each in commands for finding in refusals(each, predicted)]
+            unread = [] if log.started or _is_sure_to_fail(predicted) else unread
+        if (log.started or log.has_room) and (own or _would_not_come_up(predicted)):
             seen = "that it started" if log.started else "figures by which this fits"
             own = [unknown(f"the log shows {seen}, which our rules do not expect", "LOG-UNKNOWN")]
             findings = ()
         # Where the rules fail it too, the log's finding about a weight only repeats theirs.
         news = [
-            each for each in log.findings if not each.weight or (ruled.works and each.weight in ruled.weights)
+            each
+            for each in log.findings
+            if not each.weight or (predicted.works and each.weight in predicted.weights)
         ]
         found = dict.fromkeys([*news, *own, *(unknown(each.message) for each in unread), *findings])
         ordered = tuple(sorted(found, key=lambda each: -each.status.severity))
         status = worst(each.status for each in ordered)
-        return replace(ruled, findings=ordered, status=status, memory=memory, written=self)
+        return replace(predicted, findings=ordered, status=status, memory=memory, written=self)
 
-    def _unread(self, commands: Commands, ruled: Plan) -> list[Unread]:
-        return [*{each: None for command in commands for each in unread_in(command, ruled, self.allowed)}]
+    def _unread(self, commands: Commands, predicted: Plan) -> list[Unread]:
+        return [*{each: None for command in commands for each in unread_in(command, predicted, self.allowed)}]
 
     def waivable(self, plan: Plan) -> list[str]:
         """The rules could judge the plan if these names were allowed."""
         if not any(each.rule == NOT_UNDERSTOOD for each in plan.findings):
             return []
-        ruled = self.ruled(plan)
-        return [*{each.name: None for each in self._unread(self.commands_for(ruled), ruled) if each.name}]
+        predicted = self.predicted(plan)
+        return [
+            *{each.name: None for each in self._unread(self.commands_for(predicted), predicted) if each.name}
+        ]
 
     def allowing(self, plan: Plan) -> Plan:
         """The plan is judged again, with all that can be waived taken as harmless."""
@@ -169,26 +173,28 @@ class PastedLaunch:
     def fixes(self, plan: Plan, gpus: int | None) -> tuple[Fix, ...]:
         return tuple(fixes_of(self, plan, gpus))
 
-    def rewritten(self, plan: Plan, log: Outcome, more: Collection[str] = ()) -> "PastedLaunch":
+    def rewritten(self, plan: Plan, log: LogOutcome, more: Collection[str] = ()) -> "PastedLaunch":
         """The new launch is the one that someone would have written for `plan`."""
         return PastedLaunch.of(self.changed_to(plan, more), plan, log=log, allowed=self.allowed)
 
     def changed(self, plan: Plan, change: Change) -> Plan:
         other = plan.replace(**change.options) if change.options else plan
         if change.by_the_log:
-            return self.rewritten(other, Outcome(has_room=True)).judged(other)
+            return self.rewritten(other, LogOutcome(has_room=True)).judged(other)
         arguments = {setting: words(*text.split()) for setting, text in change.flags.items()}
         commands = (rewriting.with_arguments(each, plan.release, arguments) for each in self.commands)
         edited = tuple(rewriting.with_variables(each, change.variables) for each in commands)
         # With other flags or variables it is another launch, of which no log tells.
-        launch = self if edited == self.commands else replace(self, commands=edited, log=Outcome())
+        launch = self if edited == self.commands else replace(self, commands=edited, log=LogOutcome())
         return launch.judged(other)
 
     def mended(self, plan: Plan) -> tuple[Plan, list[str]]:
         """The plan's commands lose the faults that they have as text, and the words say what was done."""
-        ruled = self.ruled(plan)
-        commands, done = rewriting.mended(self.commands_for(ruled), ruled)
-        return (PastedLaunch.of(commands, ruled, allowed=self.allowed) if done else self).judged(ruled), done
+        predicted = self.predicted(plan)
+        commands, done = rewriting.mended(self.commands_for(predicted), predicted)
+        return (PastedLaunch.of(commands, predicted, allowed=self.allowed) if done else self).judged(
+            predicted
+        ), done
 
 
 def launch_of(plan: Plan) -> PastedLaunch | None:
@@ -203,14 +209,14 @@ def _what_if(model: Model) -> str:
     return json.dumps(dict(model.what_if), sort_keys=True)
 
 
-def _is_sure_to_fail(ruled: Plan) -> bool:
+def _is_sure_to_fail(predicted: Plan) -> bool:
     """No flag that leaves the weights alone can mend it."""
-    return ruled.starts is False and (not ruled.lacks_room or ruled.fits is False)
+    return predicted.starts is False and (not predicted.lacks_room or predicted.fits is False)
 
 
-def _would_not_come_up(ruled: Plan) -> bool:
-    rule = ruled.start_finding and ruled.start_finding.rule
-    return ruled.status is Status.REFUSED or rule not in (None, Start.REQUESTS, Start.MARGIN)
+def _would_not_come_up(predicted: Plan) -> bool:
+    rule = predicted.start_finding and predicted.start_finding.rule
+    return predicted.status is Status.REFUSED or rule not in (None, Start.REQUESTS, Start.MARGIN)
 
 
 def _fits_length(commands: Commands, release: Release) -> bool:

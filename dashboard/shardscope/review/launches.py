@@ -9,7 +9,7 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.engines.options import DEFAULTS, OPTIONS
 from shardscope.engines.releases import parse_release
 from shardscope.launches.bash import MAX_COMMANDS
-from shardscope.launches.evidence import Outcome
+from shardscope.launches.evidence import LogOutcome
 from shardscope.launches.parsed import Container, ParsedCommand, Unread
 from shardscope.launches.pasted import PastedLaunch
 from shardscope.launches.words import Unresolved, Word
@@ -65,7 +65,7 @@ class SavedLaunch(_Section):
     model: str
     what_if: str
     options: dict[str, Any]
-    log: Outcome = Outcome()
+    log: LogOutcome = LogOutcome()
     allowed: tuple[str, ...] = ()
 
 

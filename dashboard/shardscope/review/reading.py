@@ -172,7 +172,7 @@ def _planned(
     plan = make_plan(models[saved.model], gpu=gpus[saved.gpu], **dict(saved.options))
     launch = None if saved.launch is None else launches[saved.launch]
     if saved.asked:
-        plan = with_answers(launch.ruled(plan) if launch else plan, answers)
+        plan = with_answers(launch.predicted(plan) if launch else plan, answers)
     plan = launch.judged(plan) if launch else plan
     # A later release may name a weight differently, which is no reason to refuse the file.
     return Candidate(plan, saved.weight if saved.weight in plan.weights else "")
