@@ -238,7 +238,7 @@ def _hide_unwanted_grid(plot: Any, _element: Any) -> None:
 
 
 def _differences(plans: Sequence[Plan]) -> list[dict[str, Any]]:
-    """Gives each plan's layout, and whatever else tells the plans apart."""
+    """Give each plan's layout, and whatever else tells the plans apart."""
     sizes = {option.name for option in options_in(LAYOUT)}
     every = [
         {"layout": plan.layout.label, "model": plan.model.name, "quantize": plan.model.main_format.label}

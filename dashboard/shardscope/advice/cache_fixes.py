@@ -41,7 +41,7 @@ def no_graphs(plan: Plan) -> Iterator[tuple[str, Plan]]:
 
 
 def context_parallel(plan: Plan) -> Iterator[tuple[str, Plan]]:
-    """The least that is enough; or for a size that the engine refuses, the nearest below it."""
+    """Yield the DCP sizes that add room, the least first. If the engine refuses this size, yield those below it."""
     dcp, sizes = plan.launch.cache.dcp, divisors(plan.layout.tp // plan.layout.attention_dp)
     if stopped_by(plan, Start.DCP):
         sizes = [size for size in reversed(sizes) if size < dcp]

@@ -17,13 +17,13 @@ CACHED_PER_TOKEN = 256
 
 
 class Cost(NamedTuple):
-    """Estimated microseconds of the average layer, on one GPU."""
+    """A cost holds the estimated microseconds of the average layer, on one GPU."""
 
     weights: float
     cache: float
     communication: float
     turns: float
-    """Above 1 if the cache is too small to keep a step full, so that the weights are read again."""
+    """It is above 1 if the cache is too small to keep a step full, so that the weights are read again."""
 
     @property
     def total(self) -> float:
@@ -38,7 +38,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(plan: Plan, tokens: int) -> Cost:
-    """Of a plan that works, for a step of `tokens` over all GPUs, and at least one for each request."""
+    """Estimate a working plan's cost for a step of `tokens` over all GPUs, and at least one for each request."""
     memory, requests = plan.memory, plan.launch.cache.requests
     assert memory
     tokens = max(tokens, requests)

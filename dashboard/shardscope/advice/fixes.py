@@ -48,14 +48,14 @@ class Fix:
     label: str
     plan: Plan
     rank_bytes: int
-    """Weights on the fullest rank."""
+    """The weights take this much of the fullest rank."""
     extra_bytes: int | None
-    """More than before, on the fullest rank; None if there was no split before."""
+    """The fullest rank holds this much more than before. It is None if there was no split before."""
     idle_gpus: int
     kernel: str | None
-    """That runs the weight at fault."""
+    """This kernel runs the weight at fault."""
     pad_command: str = ""
-    """Writes the padded checkpoint."""
+    """This command writes the padded checkpoint."""
 
     @property
     def memory(self) -> str:
@@ -83,7 +83,7 @@ class Fix:
 
 
 def fixes(plan: Plan, gpus: int | None = None) -> list[Fix]:
-    """The best fix of each kind, least disruptive first. `gpus` is how many there are, if the plan leaves some idle."""
+    """Return the best fix of each kind, least disruptive first. `gpus` counts idle ones too."""
     if (
         (plan.status is Status.UNKNOWN and not plan.start_finding)
         or (plan.model.unmodelled and not plan.by_engine)
@@ -127,7 +127,7 @@ def fixes(plan: Plan, gpus: int | None = None) -> list[Fix]:
 def _first_better(
     plan: Plan, candidates: Candidates, *, may_shorten: bool = False
 ) -> tuple[str, Plan] | None:
-    """Unless it `may_shorten` the context, one that must do so comes after all that need not."""
+    """Return the first that improves on `plan`. Unless it `may_shorten`, one with a shorter context comes last."""
     shortened = None
     for label, other in candidates:
         if _improves(plan, other):
@@ -212,7 +212,7 @@ def _expert_parallel(plan: Plan) -> Iterator[tuple[str, Plan]]:
 
 
 def _releases(plan: Plan) -> Iterator[tuple[str, Plan]]:
-    """The first later release that loads it; if there is none, the last earlier one."""
+    """Yield the later releases, and then the earlier ones, each with the nearest first."""
     engine = plan.release.engine
     rejected_flag = cache_fixes.stopped_by(plan, Start.FLAG)
     if (plan.status.loads and not rejected_flag) or plan.fits is False:
@@ -240,7 +240,7 @@ def _resized(plan: Plan, tp: int, *, ep: int = 1, **sizes: Any) -> tuple[str, Pl
 
 
 def _other_tp(plan: Plan, gpus: int) -> Iterator[tuple[str, Plan]]:
-    """Those that leave the fewest GPUs idle first, and of those the nearest."""
+    """Yield other TP sizes: first those that leave the fewest GPUs idle, and of those the nearest."""
     sizes = [
         tp
         for tp in range(1, min(gpus, 64) + 1)
@@ -253,7 +253,7 @@ def _other_tp(plan: Plan, gpus: int) -> Iterator[tuple[str, Plan]]:
 
 
 def _data_parallel(plan: Plan, gpus: int) -> Iterator[tuple[str, Plan]]:
-    """Attention and shared experts on fewer ranks, while all ranks share out the routed experts."""
+    """Put attention and shared experts on fewer ranks, while all ranks share out the routed experts."""
     for copies in divisors(gpus)[1:] if plan.model.experts else ():
         if plan.engine.has_attention_dp:
             yield _resized(plan, gpus, attention_dp=copies, ep=gpus)

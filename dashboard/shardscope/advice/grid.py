@@ -12,9 +12,9 @@ _EVERY_SIZE_UP_TO = 8
 
 
 def layout_grid(plan: Plan, gpus: int) -> list[Plan]:
-    """Every TP and EP size, then the replicas and DP that fill `gpus`. `plan` itself is among them.
+    """Return `plan` among every TP and EP size, and then the replicas and DP that fill `gpus`.
 
-    Past 8 GPUs, only the TP sizes that people use. No column depends on which one `plan` is.
+    Past 8 GPUs, only the usual TP sizes are taken. No column depends on which one `plan` is.
     """
     most = max(1, gpus // plan.layout.pp)
     sizes = [
@@ -30,7 +30,7 @@ def layout_grid(plan: Plan, gpus: int) -> list[Plan]:
 
 
 def _filling(single: list[Plan], copies: int) -> Iterator[Plan]:
-    """`copies` of a server that works, and as many copies of its attention around one set of experts."""
+    """Yield `copies` of a server that works, and as many copies of its attention around one set of experts."""
     plan, tp = single[0], single[0].layout.tp
     if working := next((each for each in single if each.works), None):
         yield working.replace(replicas=copies)
@@ -62,7 +62,7 @@ def fails_on_heads(plan: Plan) -> bool:
 
 
 def ep_sizes(plan: Plan, tp: int, dp: int) -> list[int]:
-    """The EP sizes that the engine can express."""
+    """Return the EP sizes that the engine can express."""
     if plan.engine.dp_shares_experts:
         return sorted({1, tp * dp if plan.model.experts else 1})
     if plan.backends.a2a != AUTO:

@@ -7,7 +7,7 @@ from shardscope.planning.plan import Plan
 
 
 def without_blocking_weight(plan: Plan) -> tuple[list[str], Plan] | None:
-    """This gives the names to add to `ignore` and the plan that then works, if the model is still to be quantized.
+    """Return the names to add to `ignore` and the plan that then works, if the model is still to be quantized.
 
     The two weights of one MLP count as one. Most of the model must stay quantized, or the format is in name only.
     """

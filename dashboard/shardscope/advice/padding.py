@@ -30,7 +30,7 @@ def widths(model: Model) -> dict[str, int]:
 
 
 def least_padding(plan: Plan) -> Plan | None:
-    """The plan of the narrowest padded model that loads, or None if no padding helps. It may not fit.
+    """Return the plan of the narrowest padded model that loads, or None if no padding helps. It may not fit.
 
     Where the engine loads the model as it is, by padding or refining its MLPs, the aim is to spare it that.
     Zeros change no output. Shrinking would discard weights, so it is never tried.
@@ -91,7 +91,7 @@ def _resized(model: Model, sizes: tuple[tuple[str, int], ...]) -> Model:
 
 
 def grown(before: Model, after: Model) -> dict[str, tuple[int, int]]:
-    """The widths that differ, each as it was and as it is."""
+    """Return the widths that differ, each as it was and as it is."""
     new = widths(after)
     return {name: (size, new[name]) for name, size in widths(before).items() if new[name] != size}
 
@@ -101,7 +101,7 @@ def describe(sizes: Mapping[str, tuple[int, int]]) -> str:
 
 
 def other_formats(plan: Plan) -> Iterator[tuple[str, Plan]]:
-    """The model at its own widths, in formats of about the same size. Those that the engine pads come last."""
+    """Yield the model at its own widths, in formats of about the same size. Those that the engine pads come last."""
     format = plan.model.main_format
     kinds = _OTHER_FORMATS.get(format.bits, ()) if format.method != "online" else ()
     models = (_stored_as(plan.model, kind) for kind in kinds if kind != format.kind)
@@ -135,7 +135,7 @@ def command_that_pads(padded: Plan) -> str:
 
 
 def pad_command(plan: Plan, padded: Plan) -> str:
-    """The command writes the checkpoint that `least_padding` found. A what-if beyond padding has none."""
+    """Return the command that writes what `least_padding` found. A what-if beyond padding has none."""
     asked, source = plan.model.what_if, plan.model.unchanged
     edits = padded.model.what_if.get("edit", {}) if "edit" in asked else {}
     narrowed = any(new < old for old, new in grown(source, padded.model).values())

@@ -26,7 +26,7 @@ SMALL_STEP_TOKENS = 2048
 
 
 class Search:
-    """Varies the layout of `base`, and those of `SEARCHED` that it leaves at their defaults and that are not `kept`.
+    """A search varies the layout of `base`, and those of `SEARCHED` that are at their defaults and not `kept`.
 
     The weights are placed once for all the layouts that split them alike, and only the memory is worked out again.
     """

@@ -30,7 +30,7 @@ _IF_THEY_DIFFER = ("layout", "dcp", "idle_gpus", "caveat")
 
 
 def framed_html(body: Html, css: str = "") -> str:
-    """Gives `body` the page's light colours. Its rules are nested, so they reach nothing else in the notebook."""
+    """Give `body` the page's light colours. Its rules are nested, so they reach nothing else in the notebook."""
     return html(_FRAME, colours=css_variables(False), css=Html(css + _CSS), body=body)
 
 
@@ -46,7 +46,7 @@ def plan_html(plan: Plan) -> str:
 
 
 def table_html(table: pd.DataFrame, if_empty: str, remarks: Sequence[str] = ()) -> str:
-    """Shows the columns that tell the rows of a table of plans apart. The varied ones come before `layout`."""
+    """Show the columns that tell the rows of a table of plans apart. The varied ones come before `layout`."""
     more = html("{% for line in lines %}<p>{{ line }}</p>{% endfor %}", lines=remarks)
     if table.empty:
         return framed_html(html("<p>{{ text }}</p>", text=if_empty) + more)

@@ -73,7 +73,7 @@ def grid(model: ModelSource | list[ModelSource], *, progress: bool = True, **opt
 
 
 def _axis(name: str, value: Any) -> list[Any]:
-    """Returns the values to try, or none if `value` is a single one."""
+    """Return the values to try, or none if `value` is a single one."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
         return []
@@ -87,7 +87,7 @@ def _axis(name: str, value: Any) -> list[Any]:
 
 
 def _shown(varied: Mapping[str, Any]) -> dict[str, Any]:
-    """Turns each value into one that pandas can group by. The fields of an `edit` get columns of their own."""
+    """Turn each value into one that pandas can group by. The fields of an `edit` get columns of their own."""
 
     def cell(name: str, value: Any) -> Any:
         if isinstance(value, Model | Gpu):

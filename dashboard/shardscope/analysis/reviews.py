@@ -46,11 +46,11 @@ _SHOWN = (
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """A design review of up to four plans. Make one with `shardscope.compare`."""
+    """A comparison is a design review of up to four plans. Make one with `shardscope.compare`."""
 
     _review: Review
     remarks: tuple[str, ...] = ()
-    """Where this release's answer is not the one that was saved in the file."""
+    """These say where this release's answer is not the one that was saved in the file."""
     _opened: tuple[Path, bytes] | None = None
 
     @property

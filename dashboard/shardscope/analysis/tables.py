@@ -105,7 +105,7 @@ def fixes_frame(fixes: Sequence[Fix], tokens: int | None) -> pd.DataFrame:
 
 
 def _frame(rows: Sequence[Mapping[str, Any]], types: Mapping[str, Any]) -> pd.DataFrame:
-    """Gives every column its type even where there are no rows, or nothing is known."""
+    """Give every column its type even where there are no rows, or nothing is known."""
     return pd.DataFrame(
         {name: pd.Series([row.get(name) for row in rows], dtype=kind) for name, kind in types.items()}
     )

@@ -23,7 +23,7 @@ _HTML = templates(__file__)
 
 
 class Keeper(HtmlPane):
-    """Also says what is kept, and when the connection is lost. Calls `on_restored` once the work is back."""
+    """It also says what is kept, and when the connection is lost. It calls `on_restored` once the work is back."""
 
     shown: bool = param.Boolean(doc="Whether to say what is kept.")  # type: ignore[assignment]
 
@@ -91,5 +91,5 @@ def _to_keep(work: Review, measurements_known: bool) -> dict[str, Any]:
 
 
 def _label(work: Review) -> str:
-    """Empty if there is nothing to keep."""
+    """The label is empty if there is nothing to keep."""
     return f"{work.title[:60]}: {contents(work)}" if work.title.strip() else contents(work)

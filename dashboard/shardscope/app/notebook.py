@@ -37,7 +37,7 @@ _loaded_by: dict[str, Any] = {}
 
 
 def framed(*parts: Any, dark: bool) -> pmui.Column:
-    """`parts` with what the page would give them: its scripts, colours and theme."""
+    """Return `parts` with what the page would give them: its scripts, colours and theme."""
     load_scripts()
     styles = {**css_variables(dark), "background": "var(--ss-surface)", "color": "var(--ss-ink)"}
     return pmui.Column(
@@ -57,7 +57,7 @@ def load_scripts() -> None:
 
 
 def _publish_scripts() -> None:
-    """Each script once. Left to itself, Panel saves its own twice, and Material's once for each kind of widget."""
+    """Publish each script once. Panel would save its own twice, and Material's once for each kind of widget."""
     from IPython.display import publish_display_data
     from IPython.utils.capture import capture_output
 
@@ -86,7 +86,7 @@ def _display_figure(figure: Any) -> Any:
 
 
 def _shared_stylesheet(stylesheet: ImportedStyleSheet) -> StyleSheet:
-    """One copy for an output, where Panel would save one for each of its components."""
+    """Keep one copy for an output, where Panel would save one for each of its components."""
     if stylesheet.document is None:
         return _inline_stylesheet(stylesheet)
     shared = _stylesheets.setdefault(stylesheet.document, {})

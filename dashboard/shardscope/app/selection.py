@@ -10,7 +10,7 @@ from shardscope.planning.traffic import DEFAULT_TOKENS
 
 
 class Selection(param.Parameterized):
-    """A plan and one of its weights. Components watch this; the page and notebooks both supply one."""
+    """Components watch a selection: a plan and one of its weights. The page and notebooks both supply one."""
 
     plan: Plan = param.ClassSelector(class_=Plan)  # type: ignore[assignment]
     weight: str = param.String(doc="A key of plan.weights; empty for the worst one.")  # type: ignore[assignment]
@@ -22,5 +22,5 @@ class Selection(param.Parameterized):
 
     @property
     def weight_plan(self) -> Placement | None:
-        """None only for a model of which nothing could be drawn."""
+        """It is none only for a model of which nothing could be drawn."""
         return self.plan.weights.get(self.weight) or chosen_weight(self.plan, None)

@@ -36,7 +36,7 @@ def is_upload_name(text: str) -> bool:
 
 
 def upload_name(uploads: Uploads, item: Upload) -> str:
-    """Such as own:3f9a01c2. It follows from the content, so it means the same in every browser."""
+    """Return a name such as own:3f9a01c2. It follows from the content, so it means the same in every browser."""
     if known := next((name for name, each in uploads.items() if each is item), None):
         return known
     if isinstance(item, PastedLaunch):

@@ -50,7 +50,7 @@ _NOT_OURS = ("bokeh-", "utm_", "code", "state")
 
 
 def uncarried(plan: Plan) -> list[str]:
-    """What a link to this plan would lack."""
+    """Name what a link to this plan would lack."""
     return [_UPLOAD_WORDS[type(item)] for item in uploads_of(plan)]
 
 
@@ -94,7 +94,7 @@ def _written_what_if(asked: Mapping[str, Any]) -> dict[str, str]:
 
 
 def model_to_fetch(query: str) -> str | None:
-    """The model that `query` names, if loading it could take a while."""
+    """Return the model that `query` names, if loading it could take a while."""
     name = dict(parse_qsl(query.lstrip("?"))).get("model")
     return None if name is None or is_upload_name(name) or find_preset(name) else name
 

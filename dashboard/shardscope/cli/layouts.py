@@ -31,7 +31,7 @@ _OF_A_RESULT = ("metric", "value", "bound", "concurrency", "workload", "differs"
 @flag("--all", "everything", help=f"Print every layout, not the best {BEST}.")
 @options.as_json
 def layouts(model: str, gpus: int, tokens: int, everything: bool, as_json: bool, **flags: Any) -> None:
-    """The layouts that serve --requests of --max-model-len tokens, ranked. Exits 1 if none, 3 if that is unknown."""
+    """Rank the layouts that serve --requests of --max-model-len tokens. Exits 1 if none, 3 if that is unknown."""
     from shardscope.advice.ranking import CRITERIA, reasons
     from shardscope.measurements.price import price_note
     from shardscope.planning.verdict import need_of

@@ -66,7 +66,7 @@ what_if = together(
 
 
 def of_the_model(flags: Flags) -> dict[str, Any]:
-    """Arguments for `load_model`."""
+    """Return the arguments for `load_model`."""
     from shardscope.model.what_if import parse_block, parse_edits
 
     return {name: flags[name] for name in _OF_THE_MODEL if name in flags} | {
@@ -76,7 +76,7 @@ def of_the_model(flags: Flags) -> dict[str, Any]:
 
 
 def of_the_launch(flags: Flags) -> dict[str, Any]:
-    """Arguments for `plan`."""
+    """Return the arguments for `plan`."""
     return {name: value for name, value in flags.items() if name not in _OF_THE_MODEL}
 
 

@@ -13,7 +13,7 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 class _Integer(click.ParamType):
-    """Takes 8.0 too, as a program that divides would write it."""
+    """It takes 8.0 too, as a program that divides would write it."""
 
     name = "integer"
 

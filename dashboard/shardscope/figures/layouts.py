@@ -27,7 +27,7 @@ _HTML = macros(__file__, Status=Status, GIB=GIB, MARKS=MARKS, NEAR=NEAR)
 class LayoutMap:
     html: Html
     choices: dict[str, tuple[Layout, str]]
-    """The layout and the weight that each button's action opens. An empty weight is the worst one."""
+    """Each button's action opens this layout and weight. An empty weight is the worst one."""
 
 
 def layout_map(

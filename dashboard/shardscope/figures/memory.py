@@ -30,7 +30,7 @@ def part_colours(colours: Palette) -> dict[str, str]:
 
 
 def rank_bars(plan: Plan) -> list[Bar]:
-    """One bar for the ranks of each pipeline stage; of many stages, the first ones and the last."""
+    """Return a bar for the ranks of each pipeline stage. Of many stages, the first ones and the last are kept."""
     if plan.memory is None:
         return [("Every rank", plan, None)]
     each, stages = plan.layout.tp * plan.layout.dp, list(enumerate(plan.memory.stages))
@@ -106,7 +106,7 @@ def _draw_estimates(scene: Scene, rest: Area, stage: StageMemory, scale: float) 
 
 
 def _legend(scene: Scene, only: StageMemory | None) -> None:
-    """A line of computed parts over one of estimated parts, with their sizes if there is one bar."""
+    """Draw a line of computed parts over one of estimated parts, with their sizes if there is one bar."""
     fills = part_colours(scene.colours) | _estimate_colours(scene.colours)
     sizes = {field: getattr(only.held, field) for field in PARTS} | _estimates(only) if only else {}
     computed = {field: (name, "") for field, (name, _) in PARTS.items()}

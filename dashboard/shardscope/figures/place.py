@@ -31,7 +31,7 @@ class Colour(StrEnum):
 
 
 class Cell(NamedTuple):
-    """One value of a weight. Its row counts from the start of its own part."""
+    """A cell is one value of a weight. Its row counts from the start of its own part."""
 
     part: int
     row: int

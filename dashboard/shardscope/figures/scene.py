@@ -50,7 +50,7 @@ class Area(NamedTuple):
         return self.left <= x <= self.right and self.top <= y <= self.bottom
 
     def rows(self, sizes: Sequence[float], gap: float = 0, least: float = 0) -> list["Area"]:
-        """Slices from top to bottom in proportion to `sizes`, none thinner than `least` if there is room."""
+        """Slice it from top to bottom in proportion to `sizes`, with none thinner than `least` if there is room."""
         edges = _share(self.top, self.height, sizes, gap, least)
         return [Area(self.left, start, self.right, stop) for start, stop in edges]
 
@@ -79,7 +79,7 @@ class Box(NamedTuple):
     fill: str | None
     outline: str | None
     role: str
-    """What it stands for, such as 'cut' or 'padding'."""
+    """The box stands for this, such as 'cut' or 'padding'."""
 
 
 class Words(NamedTuple):
@@ -97,9 +97,9 @@ class Tip(NamedTuple):
     title: str
     text: str
     grid: tuple[int, ...] = ()
-    """(first row, last row + 1, first column, last column + 1, block rows, block columns) under `area`."""
+    """Under `area` lie (first row, last row + 1, first column, last column + 1, block rows, block columns)."""
     target: object = None
-    """What a click here chooses."""
+    """A click here chooses this."""
 
     def cell_at(self, x: float, y: float) -> tuple[int, int]:
         """Return the row and column of `grid` under a point."""
@@ -112,11 +112,11 @@ class Tip(NamedTuple):
 class Image(NamedTuple):
     area: Area
     pixels: np.ndarray
-    """uint8 [down, across, 3], stretched over `area`."""
+    """They are uint8 [down, across, 3], stretched over `area`."""
 
 
 class Axes(NamedTuple):
-    """The data's own coordinates: `area` of the picture shows `data`."""
+    """Axes give the data's own coordinates: `area` of the picture shows `data`."""
 
     area: Area
     data: Area
@@ -169,7 +169,7 @@ class Scene:
             self.hatch(area)
 
     def padding(self, area: Area, role: str) -> None:
-        """The ground of an area of zeros, to be hatched."""
+        """Draw the ground of an area of zeros, to be hatched."""
         self.box(area, self.colours.wash(self.colours.status[Status.PADDED], 0.16), role=role)
 
     def hatch(self, area: Area) -> None:

@@ -88,13 +88,13 @@ class Sight:
 
     @property
     def patch(self) -> Block:
-        """The rows and columns of one block, as the block level draws it."""
+        """These are the rows and columns of one block, as the block level draws it."""
         tall, wide = self.block or (0, 0)
         return tall if tall > 1 else PATCH, wide if wide > 1 else PATCH
 
     @property
     def naive(self) -> Split | None:
-        """The split with the checkpoint's own grid, if its edges cut blocks in a way that matters."""
+        """This is the split with the checkpoint's own grid, if its edges cut blocks in a way that matters."""
         split = self.placed.split
         if split and cuts_count(self.placed) and any(map(split.cut_blocks, range(len(split.rows)))):
             return replace(split, block=self.block)
@@ -102,7 +102,7 @@ class Sight:
 
     @property
     def along_rows(self) -> bool:
-        """Whether the block level lays its two blocks one under the other."""
+        """If so, the block level lays its two blocks one under the other."""
         tall, wide = self.block or (0, 0)
         return self.weight.parallel is Parallel.COLUMN and (tall > 1 or wide < 2)
 
@@ -131,7 +131,7 @@ class Sight:
 
     @property
     def extent(self) -> range:
-        """The whole weight's rows that the matrix level shows before it is magnified."""
+        """The matrix level shows these of the whole weight's rows before it is magnified."""
         parts, split = self.weight.parts, self.placed.split
         alike = len({part.rows for part in parts}) == 1 and split and len(set(split.rows)) == 1
         if self.all_parts or not alike or self.view is View.SHARDS:
@@ -153,7 +153,7 @@ class Sight:
 
     @cached_property
     def window(self) -> tuple[range, range]:
-        """The whole weight's rows and columns in view. `cell` keeps its place on screen as they narrow."""
+        """These rows and columns of the whole weight are in view. `cell` keeps its place on screen as they narrow."""
 
         def around(position: int, whole: range, side: int) -> range:
             size = min(len(whole), max(4 * side, len(whole) // self.magnify))
@@ -176,7 +176,7 @@ class Sight:
 
     @cached_property
     def pair(self) -> tuple[range, range]:
-        """The rows and columns of the block level: the block of `cell`, and the neighbour that it affects."""
+        """The block level shows these rows and columns: the block of `cell`, and the neighbour that it affects."""
         (part, *position), along = self.cell, int(not self.along_rows)
         totals = self.weight.parts[part].rows, self.weight.columns
         starts = [at // side * side for at, side in zip(position, self.patch, strict=True)]

@@ -33,25 +33,25 @@ MEANINGS: Mapping[Status, str] = {
 class Palette:
     page: str
     surface: str
-    """Cards, and the ground of every figure."""
+    """This is the ground of cards and of every figure."""
     neutral: str
-    """A fill that means nothing."""
+    """This fill means nothing."""
     line: str
     muted: str
     ink: str
     accent: str
     status: Mapping[Status, str]
-    """Strong enough for text on `surface`, and as a fill under text in `surface`."""
+    """Each is strong enough for text on `surface`, and as a fill under text in `surface`."""
     series: tuple[str, ...]
-    """For lines and bars."""
+    """These are for lines and bars."""
     tints: tuple[str, ...]
-    """One for each rank, under text in `ink`. None is red, which is kept for cut blocks."""
+    """Each rank gets one, under text in `ink`. None is red, which is kept for cut blocks."""
 
     def tint(self, rank: int) -> str:
         return self.tints[rank % len(self.tints)]
 
     def wash(self, colour: str, strength: float = 0.14) -> str:
-        """`colour` thinned with the surface."""
+        """Thin `colour` with the surface."""
         pairs = zip(bytes.fromhex(colour[1:]), bytes.fromhex(self.surface[1:]), strict=True)
         return "#" + bytes(round(top * strength + ground * (1 - strength)) for top, ground in pairs).hex()
 
@@ -91,7 +91,7 @@ def palette(dark: bool) -> Palette:
 
 
 def css_variables(dark: bool) -> dict[str, str]:
-    """The palette for stylesheets, as --ss-ink, --ss-refused and so on. The page sets them at its root."""
+    """Return the palette for stylesheets, as --ss-ink, --ss-refused and so on. The page sets them at its root."""
     colours = palette(dark)
     plain = {name: value for name, value in vars(colours).items() if isinstance(value, str)}
     return {f"--ss-{name}": value for name, value in (*plain.items(), *colours.status.items())}

@@ -26,7 +26,7 @@ def on_release(plan: Plan, release: Release) -> Launch:
 
 
 def open_question(plan: Plan) -> Question | None:
-    """The question about the start of a plan whose weights the engine loads, if it has no answer yet."""
+    """Return the question about the start of a plan whose weights the engine loads, if it has no answer yet."""
     if plan.run or not (plan.by_engine and plan.status.loads and plan.fits and plan.account):
         return None
     return about_the_start(plan.launch, fitted(plan.launch, plan.account).limits, whole=False)

@@ -24,14 +24,14 @@ _NCCL_NAMES = {Operation.ALL_GATHER: "all_gather", Operation.REDUCE_SCATTER: "re
 
 
 class Span(NamedTuple):
-    """The measured times at the two ends of a gap, in microseconds; one time twice if there is no gap."""
+    """A span holds the microseconds measured at the two ends of a gap, or one time twice if there is no gap."""
 
     low: float
     high: float
 
     @classmethod
     def around(cls, size: float, times: Mapping[int, float]) -> "Span | None":
-        """From the sizes on either side of `size`. None outside the sizes that were measured."""
+        """Return the times on either side of `size`, or None outside the sizes that were measured."""
         below, above = [n for n in times if n <= size], [n for n in times if n >= size]
         return cls(*sorted((times[max(below)], times[min(above)]))) if below and above else None
 
@@ -42,7 +42,7 @@ class Span(NamedTuple):
 
     @property
     def brief(self) -> str:
-        """For a narrow column, such as '1.3–2.6k'."""
+        """This form is for a narrow column, such as '1.3–2.6k'."""
         return "–".join(dict.fromkeys(f"{end / 1000:.{int(end < 9950)}f}" for end in self)) + "k"
 
     def __str__(self) -> str:
@@ -51,7 +51,7 @@ class Span(NamedTuple):
 
 
 def timed_gpu(gpu: Gpu) -> Gpu | None:
-    """An edition of `gpu` with the same interconnect on which collectives were timed, if there is one."""
+    """Return an edition of `gpu` with the same interconnect on which collectives were timed, if there is one."""
     profiles = (shipped_gpus()[profile] for profile in _PROFILES.values())
     wanted = gpu.family, gpu.interconnect
     return next((each for each in profiles if (each.family, each.interconnect) == wanted), None)
@@ -65,7 +65,7 @@ def collective_time(collective: Collective, gpu: Gpu, engine: str) -> Span | Non
 
 
 def estimated_time(collective: Collective, gpu: Gpu, engine: str) -> float:
-    """In microseconds, for ranking only: on a straight line between the published sizes.
+    """Estimate microseconds, for ranking only, on a straight line between the published sizes.
 
     A GPU that was not timed borrows the times of one with its kind of link, scaled by the links' speeds.
     The network between nodes is unknown, and is taken to be no faster than PCIe.
@@ -95,7 +95,7 @@ def _times(timed: Gpu, engine: str, operation: Operation, ranks: int) -> dict[in
 
 @cache
 def _table() -> dict[tuple[str, str, str, int], dict[int, float]]:
-    """By GPU, kernel, operation and ranks: the microseconds for each number of 16-bit values."""
+    """Return the microseconds for each number of 16-bit values, by GPU, kernel, operation and ranks."""
     table: dict[tuple[str, str, str, int], dict[int, float]] = {}
     with gzip.open(data_folder("measurements") / "collectives.csv.gz", "rt", encoding="utf-8") as file:
         for row in csv.DictReader(file):

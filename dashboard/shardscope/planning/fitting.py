@@ -26,7 +26,7 @@ def with_options(launch: Launch, **options: Any) -> Launch:
 
 
 def fitted(launch: Launch, account: Account, run: DryRun | None = None) -> Memory:
-    """The memory of the launch, with limits for what it leaves open. A user's own command gets none."""
+    """Return the memory of the launch, with limits for what it leaves open. A user's own command gets none."""
     engine, cache, passed = engine_of(launch), launch.cache, launch.passed
     length = cache.max_model_len or engine.limits.full_context(launch)
     if passed.as_written and engine.limits.FITS_CONTEXT and not passed.fits_length:
@@ -55,7 +55,7 @@ def _sequences(launch: Launch) -> int:
 
 
 def _batches(launch: Launch, length: int, run: DryRun | None) -> list[Launch]:
-    """The launch with each batch that its command may have, the largest first."""
+    """Return the launch with each batch that its command may have, the largest first."""
     usual = _sequences(launch)
     if launch.cache.max_num_seqs or launch.passed.as_written:
         return [launch]
@@ -72,7 +72,7 @@ def _batches(launch: Launch, length: int, run: DryRun | None) -> list[Launch]:
 def _limited(
     launch: Launch, batched: Launch, account: Account, length: int, run: DryRun | None, reserved_for: int = 0
 ) -> Memory:
-    """The memory at this length, with no more sequences than there surely are recurrent states for."""
+    """Return the memory at this length, with no more sequences than there surely are recurrent states for."""
 
     def at(sequences: int = 0) -> Memory:
         sized = with_options(batched, max_num_seqs=sequences) if sequences else batched
@@ -96,7 +96,7 @@ def _states(memory: Memory, sequences: int) -> int:
 
 
 def _shortened(launch: Launch, batched: Launch, account: Account, full: int, run: DryRun | None) -> Memory:
-    """The longest context that surely fits, or else the shortest of all.
+    """Find the longest context that surely fits, or else the shortest of all.
 
     The engine is left to find it, if it can and one request will do. It then sizes its workspaces for the full one.
     """
@@ -115,7 +115,7 @@ def _shortened(launch: Launch, batched: Launch, account: Account, full: int, run
 
 
 def safer_flag(launch: Launch, account: Account, memory: Memory) -> str:
-    """A flag that would take a launch out of the estimate's doubt; empty if no one flag does."""
+    """Return a flag that would take a launch out of the estimate's doubt, or nothing if no one flag does."""
     engine = engine_of(launch)
     sequences, fraction = (
         memory.max_sequences or engine.limits.batch(launch).sequences,

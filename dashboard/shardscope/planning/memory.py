@@ -20,21 +20,21 @@ MTP_DOUBT, OTHER_DRAFT_DOUBT = 0.1, 0.5
 
 @dataclass(frozen=True, slots=True)
 class StageMemory:
-    """The first rank of a pipeline stage. None of the stage's other ranks holds more."""
+    """This describes the first rank of a pipeline stage. None of the stage's other ranks holds more."""
 
     layers: range
     held: Footprint
     reserve: Reserve
     room: int
-    """The estimated bytes left for the cache; below 0 by what is missing."""
+    """By the estimate, this many bytes are left for the cache. Below 0, they are missing."""
     doubt: int
-    """How far `room` may be off, either way."""
+    """`room` may be this far off, either way."""
     request_bytes: float
-    """What one request of the whole context takes of the room; 0 if that is not known."""
+    """One request of the whole context takes this much of the room. It is 0 if that is not known."""
     needed: int
-    """What the launch's requests take of it."""
+    """The launch's requests take this much of the room."""
     batch_bytes: int
-    """The least room with which the engine starts, for the recurrent states of a batch; usually 0."""
+    """The engine starts only with this much room for the recurrent states of a batch. It is usually 0."""
 
     @property
     def requests(self) -> float:
@@ -49,21 +49,21 @@ class StageMemory:
 class Memory:
     stages: tuple[StageMemory, ...]
     budget_bytes: int
-    """The part of a GPU's memory that the engine may use."""
+    """The engine may use this much of a GPU's memory."""
     needed_beyond_budget: int
     left_beyond_budget: int
     caches: int
-    """How many groups of ranks keep a KV cache of their own."""
+    """This many groups of ranks keep a KV cache of their own."""
     cache_copies: int
-    """How many ranks of such a group hold the very same keys and values."""
+    """This many ranks of such a group hold the very same keys and values."""
     length: int
-    """The context length that the command serves; at least this, where it leaves that to the engine."""
+    """The command serves this context length, or at least this where it leaves that to the engine."""
     host_bytes: int
-    """What each rank locks of the host's memory."""
+    """Each rank locks this much of the host's memory."""
     shortened: bool = False
     """The launch names no length, and the model's own does not surely fit."""
     limits: dict[str, Any] = field(default_factory=dict)
-    """The options that the command sets in order to fit, although the launch does not."""
+    """The command sets these options in order to fit, although the launch does not."""
 
     @property
     def max_sequences(self) -> int | None:
@@ -75,7 +75,7 @@ class Memory:
 
     @property
     def tightest(self) -> StageMemory:
-        """The stage that holds the fewest requests."""
+        """This stage holds the fewest requests."""
         return min(self.stages, key=lambda stage: (stage.requests if stage.room > 0 else 0, stage.room))
 
     @property
@@ -109,12 +109,12 @@ class Memory:
 
     @property
     def cache_bytes(self) -> int:
-        """The estimated room on rank 0."""
+        """This is the estimated room on rank 0."""
         return max(0, self.stages[0].room)
 
     @property
     def full_requests(self) -> float | None:
-        """The estimated requests of `length` at once, over all GPUs. None if the model's cache is not known.
+        """By the estimate, all GPUs hold this many requests of `length`. It is None if the cache is not known.
 
         No request spans two caches, so several caches add only the whole requests of each.
         """
@@ -125,7 +125,7 @@ class Memory:
 
     @property
     def cache_tokens(self) -> int | None:
-        """The estimated tokens that all caches hold together, in requests of up to `length`."""
+        """By the estimate, all caches together hold this many tokens, in requests of up to `length`."""
         if self.full_requests is None:
             return None
         return int(self.tightest.requests * self.length) * self.caches if self.tightest.room > 0 else 0
@@ -136,7 +136,7 @@ class Memory:
 
 
 class Account:
-    """The weights that each stage holds, from which the rest follows for any batch and context length."""
+    """An account has each stage's weights, from which the rest follows for any batch and context length."""
 
     def __init__(self, launch: Launch, placements: Placements) -> None:
         engine = engine_of(launch)
@@ -158,7 +158,7 @@ class Account:
 
     @classmethod
     def of(cls, launch: Launch, placements: Placements) -> "Account | None":
-        """None if some weight has no split, or if the size of something is not known."""
+        """Return None if some weight has no split, or if the size of something is not known."""
         unknown = placements.unsplit is None or any(
             each.footprint is None for each in placements.weights.values()
         )

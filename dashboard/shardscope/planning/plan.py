@@ -42,7 +42,7 @@ _ABOUT_ROOM: Mapping[str, str] = {
 
 
 class Origin(Protocol):
-    """The launch that someone wrote. A plan made from it takes its command, and any finding about that, from here."""
+    """An origin is a launch that someone wrote. It gives a plan its command, and any finding about that."""
 
     def judged(self, plan: "Plan") -> "Plan": ...
 
@@ -55,23 +55,23 @@ class Origin(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(TabularPlan):
-    """What an engine will do with a model in a layout. Build one with `shardscope.plan`."""
+    """A plan says what an engine will do with a model in a layout. Build one with `shardscope.plan`."""
 
     launch: Launch
     weights: Mapping[str, Placement]
     findings: tuple[Finding, ...]
-    """Worst first; of equally bad ones, the one that the engine meets first."""
+    """The worst comes first, and of equally bad ones the one that the engine meets first."""
     status: Status
     memory: Memory | None
     source: Source
-    """Gave this verdict, and gives those of the plans made from it."""
+    """It gave this verdict, and gives those of the plans made from it."""
     by_engine: bool = field(default=False, kw_only=True)
     """An installed engine gave this verdict, not our rules."""
     written: Origin | None = field(default=None, kw_only=True)
     account: Account | None = field(default=None, kw_only=True)
-    """Gives the memory of the same weights with other options of the cache."""
+    """It gives the memory of the same weights with other options of the cache."""
     run: DryRun | None = field(default=None, kw_only=True)
-    """The installed engine's dry run of the start, whose figures take the place of our estimates."""
+    """This is the installed engine's dry run of the start, whose figures take the place of our estimates."""
 
     @property
     def model(self) -> Model:
@@ -99,7 +99,7 @@ class Plan(TabularPlan):
 
     @property
     def memory_fraction(self) -> float:
-        """The one given, or else the release's own."""
+        """It is the one given, or else the release's own."""
         return self.engine.fraction(self.launch)
 
     @property
@@ -108,17 +108,17 @@ class Plan(TabularPlan):
 
     @property
     def budget_bytes(self) -> int:
-        """The part of a GPU's memory that the engine may use."""
+        """The engine may use this much of a GPU's memory."""
         return self.engine.budget_bytes(self.launch)
 
     @property
     def max_model_len(self) -> int:
-        """The context length that `command` serves."""
+        """`command` serves this context length."""
         return self.memory.length if self.memory else self.launch.cache.max_model_len or self.full_context
 
     @property
     def full_context(self) -> int:
-        """The context length that the engine takes if a command names none."""
+        """The engine takes this context length if a command names none."""
         return self.engine.limits.full_context(self.launch)
 
     @property
@@ -128,12 +128,12 @@ class Plan(TabularPlan):
 
     @property
     def fits(self) -> bool | None:
-        """Whether the fullest rank's weights are within `memory_fraction`; None where no split exists."""
+        """The fullest rank's weights are within `memory_fraction`. It is None where no split exists."""
         return self.memory.fits if self.memory else None
 
     @cached_property
     def start_finding(self) -> Finding | None:
-        """What may keep a launch from serving although no weight is refused. Its rule is a `Start`."""
+        """This may keep a launch from serving although no weight is refused. Its rule is a `Start`."""
         if self.status is Status.REFUSED or (self.written and self.status is Status.UNKNOWN):
             return None
         if (flag := flag_finding(self.launch)) or not (self.status.loads and self.memory):
@@ -151,7 +151,7 @@ class Plan(TabularPlan):
 
     @property
     def outcome(self) -> tuple[Status, str]:
-        """The status and the word for the whole start, where that of the weights would look like good news."""
+        """This status and word judge the whole start, where that of the weights would look like good news."""
         if (found := self.start_finding) is None:
             return self.status, self.status.value
         wanted = self.launch.cache.requests
@@ -203,7 +203,7 @@ class Plan(TabularPlan):
 
     @property
     def starts(self) -> bool | None:
-        """Whether `command` should reach a serving state, with room for `requests`. None if unknown."""
+        """`command` should reach a serving state, with room for `requests`. It is None if that is unknown."""
         if {self.status, self.outcome[0]} & {Status.REFUSED, Status.UNSAFE}:
             return False
         return True if self.works and self.memory and self.memory.full_requests is not None else None
@@ -215,17 +215,17 @@ class Plan(TabularPlan):
 
     @property
     def weight_bytes(self) -> int | None:
-        """Resident on rank 0 after loading: weights, scales and padding."""
+        """Rank 0 holds this much after loading: weights, scales and padding."""
         return self.memory.stages[0].held.total if self.memory else None
 
     @property
     def padding_bytes(self) -> int | None:
-        """What padding adds to the fullest rank."""
+        """Padding adds this much to the fullest rank."""
         return self.memory.fullest.padding if self.memory else None
 
     @cached_property
     def invocations(self) -> tuple[Invocation, ...]:
-        """The processes that `command` starts."""
+        """`command` starts these processes."""
         return invocations(self.launch, **(self.memory.limits if self.memory else {}))
 
     @cached_property
@@ -251,7 +251,7 @@ class Plan(TabularPlan):
 
     @cached_property
     def worst_weight(self) -> Placement | None:
-        """The weight that the verdict is about; with nothing to report, the largest."""
+        """The verdict is about this weight. With nothing to report, it is the largest."""
         named = next((finding.weight for finding in self.findings if finding.weight), None)
         if (named and self.weights[named].weight.role is not Role.VOCAB) or (named and not self.status.loads):
             return self.weights[named]
@@ -259,7 +259,7 @@ class Plan(TabularPlan):
         return max(weights, key=lambda each: (each.weight.format.quantized, each.weight.values), default=None)
 
     def partner(self, name: str) -> Placement | None:
-        """The down projection that follows a gate/up weight, and the other way round."""
+        """Return the down projection that follows a gate/up weight, and the other way round."""
         weight = self.weights[name].weight
         pair = ("gate_up_proj", "up_proj", "down_proj")
         if weight.projection not in pair:
@@ -273,12 +273,12 @@ class Plan(TabularPlan):
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keywords of `shardscope.plan` that give this plan again."""
+        """These keywords of `shardscope.plan` give this plan again."""
         return {**self.chosen, "memory_fraction": self.memory_fraction}
 
     @property
     def chosen(self) -> dict[str, Any]:
-        """`options`, but with None for a memory fraction left to the release, so that it follows a change."""
+        """These are `options`, but a memory fraction left to the release is None, so that it follows a change."""
         gpu = self.gpu.id if self.gpu.shipped else self.gpu.to_dict()
         return {"gpu": gpu, "engine": str(self.release), **self.launch.options}
 
@@ -288,13 +288,13 @@ class Plan(TabularPlan):
         return self.written.judged(other) if self.written else other
 
     def fixes(self, *, gpus: int | None = None) -> Fixes:
-        """The ways out that pass the whole check, on `gpus` GPUs if there are more than this plan uses."""
+        """Return the ways out that pass the whole check, on `gpus` GPUs if there are more than this plan uses."""
         from shardscope.advice.fixes import fixes  # Fixes are made of plans.
 
         return Fixes(self.written.fixes(self, gpus) if self.written else fixes(self, gpus))
 
     def nearest_sizes(self, dimension: str, *, tp: Sequence[int] | None = None) -> "NearestSizes":
-        """The nearest values of a config field that shard at each of the sizes `tp`, or at this plan's."""
+        """Find the nearest values of a config field that shard at each of the sizes `tp`, or at this plan's."""
         from shardscope.advice.sizes import nearest_sizes
 
         return nearest_sizes(self, dimension, [self.layout.tp] if tp is None else tp)

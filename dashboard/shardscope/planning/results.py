@@ -14,7 +14,7 @@ BEST = 5
 
 
 class TabularPlan:
-    """The part of a Plan that is meant for notebooks."""
+    """This is the part of a Plan that is meant for notebooks."""
 
     def to_frame(self: Any) -> "pd.DataFrame":
         """Return a row for each weight. Its sizes are those of one rank, for all the layers that have it.
@@ -34,7 +34,7 @@ class TabularPlan:
 
 
 class Plans(tuple["Plan", ...]):
-    """A tuple of plans that is also a table. `settings` holds, for each plan, the keywords that were varied."""
+    """This tuple of plans is also a table. `settings` holds, for each plan, the keywords that were varied."""
 
     settings: tuple[Mapping[str, Any], ...]
     tokens: int | None
@@ -71,7 +71,7 @@ class Plans(tuple["Plan", ...]):
 
 
 class Fixes(tuple["Fix", ...]):
-    """A tuple of fixes that is also a table."""
+    """This tuple of fixes is also a table."""
 
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         found: Any = super().__getitem__(index)
@@ -97,15 +97,15 @@ class Fixes(tuple["Fix", ...]):
 
 
 class Layouts(Plans):
-    """The ranked plans that meet a need, and apart from them what else is worth knowing."""
+    """These are the ranked plans that meet a need, and apart from them what else is worth knowing."""
 
     gpus = 0
     closest = Fixes()
-    """If no plan meets the need: the most users, the longest context and the fewest GPUs that would do."""
+    """If no plan meets the need, these give the most users, the longest context and the fewest GPUs that would do."""
     limit: "Plan | None" = None
-    """If no plan meets the need: the nearest that fails to, whose verdict says why."""
+    """If no plan meets the need, this one comes nearest, and its verdict says why it fails."""
     other_formats = Fixes()
-    """The best plan of each preset that holds the same model in another format, and meets the need."""
+    """These are the best plan of each preset that holds the same model in another format, and meets the need."""
 
     @property
     def is_unknown(self) -> bool:

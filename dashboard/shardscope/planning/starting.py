@@ -9,7 +9,7 @@ from shardscope.planning.memory import UNSEEN_DOUBT, Memory, StageMemory
 
 
 def flag_finding(launch: Launch) -> Finding | None:
-    """A flag that the engine rejects before it builds the model, so also where the weights have no verdict."""
+    """Find a flag that the engine rejects before it builds the model, so also where the weights have no verdict."""
     why, format = missing_choice(launch.release, launch.backends), launch.model.main_format
     if format.method == "online" and not engine_of(launch).at_load_method(launch):
         why = f"it has no flag to quantize to {format.label} at load"
@@ -19,7 +19,7 @@ def flag_finding(launch: Launch) -> Finding | None:
 
 
 def start_finding(launch: Launch, memory: Memory) -> Finding | None:
-    """The first that the engine would meet. One within the estimate's error comes after all that are sure."""
+    """Return the first that the engine would meet. One within the estimate's error comes after all sure ones."""
     engine = engine_of(launch)
     if refusal := next(engine.limits.refusals(launch), None):
         return refusal

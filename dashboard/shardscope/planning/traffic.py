@@ -11,7 +11,7 @@ from shardscope.model.weights import Model, Parallel, Role, Weight
 from shardscope.planning.plan import Plan
 
 DEFAULT_TOKENS = 2048
-"""A step of a busy server: one for each request that is decoding, and a chunk of prompts."""
+"""A busy server's step has this many: one for each request that is decoding, and a chunk of prompts."""
 TOKEN_CHOICES = (1, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
 MAX_TOKENS = 2**20
 
@@ -21,19 +21,19 @@ _KINDS: WeakKeyDictionary[Model, _Kinds] = WeakKeyDictionary()
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
-    """Of one layer, on one GPU."""
+    """One GPU moves this in one layer."""
 
     layers: int
-    """How many of the model's layers are like this one."""
+    """This many of the model's layers are like this one."""
     tokens: int
-    """That go through the GPU's attention."""
+    """This many go through the GPU's attention."""
     expert_tokens: int
-    """That enter its expert layer, where DP ranks may pool theirs. 0 in a layer without experts."""
+    """This many enter its expert layer, where DP ranks may pool theirs. It is 0 in a layer without experts."""
     collectives: tuple[Collective, ...]
     read_bytes: float
-    """Expected, if each token picks its experts at random."""
+    """This is expected, if each token picks its experts at random."""
     padding_bytes: float
-    """Of `read_bytes`."""
+    """This much of `read_bytes` is padding."""
 
 
 def checked_tokens(tokens: object) -> int:
@@ -43,7 +43,7 @@ def checked_tokens(tokens: object) -> int:
 
 
 def traffic(plan: Plan, tokens: int) -> list[Traffic]:
-    """For each kind of layer, the usual one first; empty if the plan's sizes are not known.
+    """Return that of each kind of layer, the usual one first, or nothing if the plan's sizes are not known.
 
     `tokens` are in flight over all GPUs. Replicas, DP ranks and pipeline stages each take an even share.
     """
@@ -71,7 +71,7 @@ def traffic(plan: Plan, tokens: int) -> list[Traffic]:
 
 
 def _kinds(model: Model) -> _Kinds:
-    """How many layers hold each set of weights."""
+    """Count how many layers hold each set of weights."""
     if model not in _KINDS:
         names: dict[int, list[str]] = {}
         for weight in model.weights:

@@ -44,7 +44,7 @@ def _hindered(launch: Launch, start: Finding, memory: Memory | None) -> str:
 
 
 def cause(findings: tuple[Finding, ...]) -> str:
-    """The worst finding. If the whole launch is refused or unknown, no weight shows why, so all such reasons."""
+    """State the worst finding or, if the whole launch is refused or unknown, every such reason."""
     first = findings[0]
     if first.weight or first.status not in (Status.REFUSED, Status.UNKNOWN):
         return first.message
@@ -144,7 +144,7 @@ def need_of(launch: Launch) -> str:
 
 
 def capacity(memory: Memory) -> str:
-    """Such as '12 requests of 8,192 tokens at once'. Rounded down, as it is an estimate."""
+    """Write it as in '12 requests of 8,192 tokens at once', rounded down since it is an estimate."""
     requests = memory.full_requests or 0
     count = f"{int(requests):,}" if requests >= 10 else f"{int(requests * 10) / 10:g}"
     return f"{count} request{'' if count == '1' else 's'} of {memory.length:,} tokens at once"

@@ -19,7 +19,7 @@ class SavedAnswer(BaseModel, extra="forbid", defer_build=True):
 
 
 def answer_records(plans: Iterable[Plan]) -> list[dict[str, Any]]:
-    """Every answer about the configs of the plans that the engine gave, so that their layout maps keep too."""
+    """Return every answer about the configs of the plans that the engine judged, so that their maps keep too."""
     answers = {
         question: answer
         for plan in plans

@@ -40,11 +40,11 @@ class Cell:
     detail: str = ""
     status: Status | None = None
     differs: bool = False
-    """From the first candidate."""
+    """It differs from the first candidate."""
     result: Result | None = None
-    """The measurement that `text` quotes."""
+    """`text` quotes this measurement."""
     source: str = ""
-    """Of a published figure that is no serving result."""
+    """This is the source of a published figure that is no serving result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ class Row:
     label: str
     cells: tuple[Cell, ...]
     kind: str = ""
-    """What its numbers are: computed, estimated, or the conditions of a measurement."""
+    """This says what its numbers are: computed, estimated, or the conditions of a measurement."""
 
     @property
     def uniform(self) -> bool:
@@ -280,7 +280,7 @@ def _by_conditions(results: Sequence[Result]) -> dict[_Conditions, Result]:
 
 
 def _shared_conditions(measured: Sequence[dict[_Conditions, Result]]) -> list[_Conditions]:
-    """Those under which two or more candidates have a figure, the most widely shared first."""
+    """Return those under which two or more candidates have a figure, the most widely shared first."""
     counts = Counter(key for each in measured for key in each)
     return [key for key, count in counts.most_common(MOST_WORKLOADS) if count > 1]
 
@@ -302,7 +302,7 @@ def _measured(plan: Plan, result: Result | None, *, conditions: bool = False) ->
 
 
 def sources(compared: Sequence[Row]) -> list[str]:
-    """Where each measured figure in these rows comes from."""
+    """Say where each measured figure in these rows comes from."""
     cells = [cell for row in compared for cell in row.cells]
     results = (cell.result for cell in cells if cell.result)
     served = [f"{r.kind.capitalize()}, {r.setup}: {r.source or 'source not stated'}" for r in results]

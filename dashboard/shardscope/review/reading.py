@@ -35,7 +35,7 @@ _MAX_MESSAGE = 600
 class Opened(NamedTuple):
     review: Review
     remarks: tuple[str, ...]
-    """Where this release's answer is not the one that was saved."""
+    """These say where this release's answer is not the one that was saved."""
 
 
 def read_review(content: bytes | str, name: str) -> Opened:
@@ -151,7 +151,7 @@ def _is_or_adds_to(newer: Model, saved: Model) -> bool:
 
 
 def _gpu(entry: dict[str, Any]) -> Gpu:
-    """The figures as saved. While the shipped profile has the same ones, it is that profile."""
+    """Return the GPU as it was saved, or the shipped profile if that still has the same figures."""
     gpu = gpu_from_fields(entry, "The profile")
     shipped = shipped_gpus().get(gpu.id)
     return shipped if shipped and replace(shipped, source=gpu.source) == gpu else gpu

@@ -40,13 +40,13 @@ def printable(text: str) -> str:
 class Candidate:
     plan: Plan
     weight: str = ""
-    """The key of `plan.weights` to draw; empty for the worst one."""
+    """This key of `plan.weights` is drawn. If it is empty, the worst weight is."""
     note: str = ""
     chosen: bool = False
     """The author recommends it, whatever the ranking says. Its note says why."""
 
     def is_plan(self, other: Plan) -> bool:
-        """Whether `other` is the same launch of the same config, however each was loaded."""
+        """Say whether `other` is the same launch of the same config, however each was loaded."""
         mine, theirs = self.plan.model, other.model
         is_same_launch = (self.plan.command, self.plan.status) == (other.command, other.status)
         return (
@@ -59,9 +59,9 @@ class Candidate:
 @dataclass(frozen=True, eq=False)
 class Review:
     view: Candidate
-    """What was on screen."""
+    """This was on screen."""
     gpus: int
-    """How many GPUs the reviewers have."""
+    """The reviewers have this many GPUs."""
     candidates: tuple[Candidate, ...] = ()
     title: str = ""
     notes: str = ""
@@ -70,11 +70,11 @@ class Review:
     uploads: tuple[Upload, ...] = ()
     """The file keeps these even though no plan here uses them."""
     tokens: int = DEFAULT_TOKENS
-    """At which the layouts are priced."""
+    """The layouts are priced at this many."""
 
     @cached_property
     def compared(self) -> tuple[Candidate, ...]:
-        """The candidates; while there are none, the view and its best alternatives."""
+        """These are the candidates or, while there are none, the view and its best alternatives."""
         return self.candidates or with_alternatives(self.view, self.gpus, self.tokens)
 
     def choosing(self, letter: str | None, why: str | None) -> "Review":

@@ -48,7 +48,7 @@ class _Section(BaseModel, strict=True, extra="forbid", defer_build=True):
 
 
 class SavedWhatIf(_Section):
-    """Keywords of `shardscope.load_model`, which checks their values."""
+    """These are keywords of `shardscope.load_model`, which checks their values."""
 
     like: str | None = None
     quantize: str | None = None
@@ -130,7 +130,7 @@ def validated(document: dict[str, Any]) -> SavedReview:
 
 
 def _sentence(error: ErrorDetails) -> str:
-    """Such as 'In `candidates[1].options`: `ep` is missing.'"""
+    """Word the error as in 'In `candidates[1].options`: `ep` is missing.'"""
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
     section, _, field = path[1:].rpartition(".")
     if error["type"] == "extra_forbidden":

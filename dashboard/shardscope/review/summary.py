@@ -69,7 +69,7 @@ def _table(heads: list[str], lines: Iterable[Iterable[str]]) -> str:
 
 
 def _text(text: str) -> str:
-    """On one line, which the caller starts with words of its own, so that no list or heading can begin."""
+    """Escape text for one line. The caller starts that with its own words, so no list or heading can begin."""
     return "<br>".join(_MARKUP.sub(r"\\\g<0>", printable(text.strip())).splitlines())
 
 

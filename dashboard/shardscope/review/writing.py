@@ -75,7 +75,7 @@ def review_text(review: Review) -> str:
 
 
 def result_of(plan: Plan) -> dict[str, Any]:
-    """Stored so that a reader can tell when newer rules no longer give what the reviewers saw."""
+    """This is stored so that a reader can tell when newer rules no longer give what the reviewers saw."""
     return {"status": plan.status.value, "fits": plan.fits, "weight_bytes": plan.weight_bytes}
 
 

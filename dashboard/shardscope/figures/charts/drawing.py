@@ -28,7 +28,7 @@ class Mark(NamedTuple):
     x: float
     y: float
     series: str
-    """Its entry in the legend, which shows the first mark of each series."""
+    """This is its entry in the legend, which shows the first mark of each series."""
     colour: str
     fill: str
     marker: str = "circle"

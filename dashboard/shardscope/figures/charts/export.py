@@ -26,7 +26,7 @@ from shardscope.figures.theme import FONT
 
 _DPI, _POINTS = 96, 72 / 96
 _GAP = 24
-"""The pixels between the panels of a layout."""
+"""This many pixels lie between the panels of a layout."""
 _MARKERS = {"circle": "o", "square": "s", "diamond": "D", "hex": "h", "triangle": "^", "star": "*", "x": "X"}
 _FILLED = (
     hv.Rectangles,
@@ -107,7 +107,7 @@ def _leaves(plot: Any) -> list[Any]:
 
 
 def _translated(plot: Any) -> Iterator[Any]:
-    """Yields an element for each set of rows that look alike, since matplotlib cannot vary every option by row."""
+    """Yield an element for each set of rows that look alike, since matplotlib cannot vary every option by row."""
     element, style = plot.current_frame, dict(plot.style[plot.cyclic_index])
     varying = {}
     for name, value in style.items():
@@ -157,7 +157,7 @@ def _in_order(plot: Any, _element: Any) -> None:
 
 
 def _keep_clear(padding: Any, plot: Any, _element: Any) -> None:
-    """Moves each label away from its point, as the (across, down) padding of Bokeh's text does."""
+    """Move each label away from its point, as the (across, down) padding of Bokeh's text does."""
     across, down = padding if isinstance(padding, tuple) else (0, 0)
     for text in plot.handles["artist"]:
         x = across * {"left": 1, "right": -1}.get(text.get_horizontalalignment(), 0)

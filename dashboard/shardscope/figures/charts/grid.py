@@ -12,7 +12,7 @@ from shardscope.figures.theme import FONT, MARKS, Palette, palette
 from shardscope.planning.plan import Plan
 
 Heading = tuple[str, ...]
-"""The words of a row or a column, from the outermost group to its own."""
+"""A heading holds the words of a row or a column, from the outermost group to its own."""
 
 _ROW_PIXELS, _GROUP_GAP, _WIDTH = 26, 0.35, 880
 _MEANINGS = {
@@ -98,14 +98,14 @@ def grid_figure(cells: Sequence[tuple[Heading, Heading, Plan]], dark: bool) -> h
 
 
 def _places(headings: Sequence[Heading]) -> dict[Heading, float]:
-    """Counts from 0, and leaves a gap between groups."""
+    """Count from 0, and leave a gap between groups."""
     groups = list(dict.fromkeys(heading[:-1] for heading in headings))
     ordered = sorted(dict.fromkeys(headings), key=lambda heading: groups.index(heading[:-1]))
     return {heading: index + _GROUP_GAP * groups.index(heading[:-1]) for index, heading in enumerate(ordered)}
 
 
 def _look(plan: Plan, colours: Palette) -> tuple[str, str, str]:
-    """Returns the mark, its colour and the cell's. Want of memory is grey, since no change of shape would help."""
+    """Return the mark, its colour and the cell's. Want of memory is grey, since no change of shape would help."""
     status, word = plan.outcome
     if plan.lacks_room:
         return {"too big": "●", "no room": "○"}.get(word, "◐"), colours.muted, colours.neutral

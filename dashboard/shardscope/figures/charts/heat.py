@@ -15,7 +15,7 @@ from shardscope.kernels.live.shard_job import ShardRun
 from shardscope.kernels.records import HeatMap, Proof
 
 PROOF_GAP = 0.06
-"""The share of each strategy's column that is left empty, half on either side."""
+"""This share of each strategy's column is left empty, half on either side."""
 FULL_ERROR_PERCENT = 25
 
 _MOST_GRID_LINES = 64
@@ -127,7 +127,7 @@ def _shard_figure(
 
 
 def proof_figure(proof: Proof, *, dark: bool, height: int) -> hv.Overlay:
-    """One map for each strategy, in columns of equal width, on one colour scale."""
+    """Draw one map for each strategy, in columns of equal width, on one colour scale."""
     colours, (rows, columns) = palette(dark), proof.outcomes[0].error_map.shape
     ramp = list(interp_palette((colours.neutral, colours.status[Status.REFUSED]), 256))
     place = CustomJSHover(args={"columns": columns, "gap": PROOF_GAP}, code=_WEIGHT_UNDER_POINTER)

@@ -60,7 +60,7 @@ def _conditions(times: LayerTimes) -> str:
 
 
 def _shown(times: LayerTimes) -> list[LayerPoint]:
-    """Pure TP, and EP on as many GPUs as the plan's experts use."""
+    """Return pure TP, and EP on as many GPUs as the plan's experts use."""
     tp, ep = times.present or (1, 1)
     return [point for point in times.points if point.ep == 1 or point.tp * point.ep == tp * ep]
 
@@ -74,7 +74,7 @@ def _time_axis(points: list[LayerPoint], title: str) -> Axis:
 
 
 def _keys(points: list[LayerPoint], times: LayerTimes, colours: Palette) -> list[Mark]:
-    """Marks with no place, for the legend: colour names the engine, and shape describes the width."""
+    """Return marks with no place, for the legend: colour names the engine, and shape describes the width."""
     keys = [(e, engine_colour(e, colours), "dash") for e in sorted({p.engine for p in points}, reverse=True)]
     meanings = {
         m: f"multiple of {n} ({kind})" for m, (n, kind) in zip(_MARKERS, times.multiples, strict=False)

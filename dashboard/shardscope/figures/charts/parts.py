@@ -28,7 +28,7 @@ _SPARE_ROWS = {"marks": 64, "lines": 1, "words": 8}
 
 
 class Chart:
-    """A HoloViews plot whose data is replaced in place. Its sources are `name`.marks and `name`.words."""
+    """A chart is a HoloViews plot whose data is replaced in place. Its sources are `name`.marks and `name`.words."""
 
     def __init__(
         self, name: str, height: int | None, *, tools: Sequence[str] = (), spare_rows: bool = True
@@ -164,7 +164,7 @@ def framed(
     tools: Sequence[str] = (),
     **options: Any,
 ) -> hv.Overlay:
-    """A plot that is as wide as its card and looks like the page."""
+    """Return a plot that is as wide as its card and looks like the page."""
 
     def finish(plot: Any, _element: Any) -> None:
         # WebGL gives the wrong shapes to the marks after one that has no place.
@@ -189,7 +189,7 @@ def framed(
 
 
 def named(name: str, **glyph: Any) -> Callable[[Any, Any], None]:
-    """A hook that names an element's data source, and sets what HoloViews has no option for."""
+    """Return a hook that names an element's data source, and sets what HoloViews has no option for."""
 
     def hook(plot: Any, _element: Any) -> None:
         plot.handles["source"].name = name
@@ -211,7 +211,7 @@ def engine_colour(engine: str, colours: Palette) -> str:
 
 
 def picked_out(at: float, x: Axis, y: Axis, label: str, colours: Palette) -> tuple[Line, Word]:
-    """A band on a logarithmic `x`, and its label, which runs towards the middle of the plot."""
+    """Return a band on a logarithmic `x`, and its label, which runs towards the middle of the plot."""
     align = "right" if at**2 > math.prod(x.limits) else "left"
     band = Line([at, at], y.limits, colours.wash(colours.accent, 0.16), 22)
     return band, Word(at, y.limits[1], label, colours.ink, align, "top")

@@ -60,7 +60,7 @@ def serving_marks(
 
 
 def serving_legend(series: Sequence[Series], view_name: str, dark: bool) -> Html:
-    """Under each number of the chart's legend: the layout, the workload, how it differs, and the source."""
+    """List the layout, the workload, the differences and the source under each number of the chart's legend."""
     colours = palette(dark).series
     entries = [
         _entry(one, VIEWS[view_name], _has_twin(one, series)) | {"colour": colours[index % len(colours)]}
@@ -70,7 +70,7 @@ def serving_legend(series: Sequence[Series], view_name: str, dark: bool) -> Html
 
 
 def _labels(series: Sequence[Series]) -> list[str]:
-    """A number, the layout, and the workload or else the name: whichever tells a series from the others."""
+    """Label each series with a number, its layout, and its workload or, where that is shared, its name."""
     found = []
     for number, one in enumerate(series, 1):
         first, half = one.first, _LONGEST_NAME // 2
@@ -123,7 +123,7 @@ def _entry(series: Series, view: View, has_twin: bool) -> dict[str, Any]:
 def _across(
     series: Sequence[Series], unlimited: Sequence[Series], view_name: str
 ) -> tuple[Axis, list[float], float | None]:
-    """The axis, a place on it for each series that states no concurrency, and the edge of their strip."""
+    """Return the axis, a place on it for each series that states no concurrency, and the edge of their strip."""
     stated = [point.x for one in series for point in one.points if point.x]
     if view_name == "speed":
         title = "Speed for one user, tok/s (1000 / time per token)"

@@ -7,7 +7,7 @@ from shardscope.figures.scene import Area, Pen, Scene, text_width
 
 TICK_SIZE = 11
 ROW_LABEL = 15
-"""The least pixels between two labels that lie one under the other."""
+"""At least this many pixels lie between two labels, one under the other."""
 
 
 def draw_ticks(

@@ -20,7 +20,7 @@ from shardscope.sharding.scales import cut_of, scale_source
 
 
 class Stretch(NamedTuple):
-    """A part of a lane, from `start` to `stop` along the two blocks."""
+    """A stretch is a part of a lane, from `start` to `stop` along the two blocks."""
 
     start: int
     stop: int
@@ -120,7 +120,7 @@ def _draw_stretch(scene: Scene, area: Area, stretch: Stretch) -> None:
 
 
 class _Blocks:
-    """What is known of the two blocks, along the axis on which they lie."""
+    """This holds what is known of the two blocks, along the axis on which they lie."""
 
     def __init__(self, scene: Scene, sight: Sight, heat: Heat | None) -> None:
         self.scene, self.sight, self.tile = scene, sight, heat.tile if heat else None

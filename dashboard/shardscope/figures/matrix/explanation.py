@@ -13,7 +13,7 @@ from shardscope.sharding.geometry import Split
 
 
 def drawn_finding(placed: Placement) -> Finding | None:
-    """The weight's worst finding, if its numbers are the weight's."""
+    """Return the weight's worst finding, if its numbers are the weight's."""
     return placed.findings[0] if placed.findings and placed.findings[0].needs else None
 
 
@@ -87,7 +87,7 @@ def _missing_gate(size: int, measure: str, multiple: int) -> SplitExplanation:
 
 
 def _one_shard(placed: Placement, size: int, measure: str, multiple: int) -> SplitExplanation:
-    """What one GPU has, against the kernel's tiles."""
+    """Set what one GPU has, against the kernel's tiles."""
     whole, rest = divmod(size, multiple)
     parts = placed.split.rows if placed.split and measure == "rows" else ()
     together = len(parts) > 1 and size == sum(cut.step for cut in parts)

@@ -24,17 +24,17 @@ STRIP_VALUES = 2**20
 @dataclass(frozen=True, eq=False)
 class Heat:
     pixels: Mapping[int, np.ndarray]
-    """By part."""
+    """The key is the part."""
     rows: Mapping[int, range]
     columns: range
     thinning: tuple[int, int]
-    """The rows and columns behind one pixel."""
+    """This many rows and columns lie behind one pixel."""
     ramp: np.ndarray
     ends: tuple[float, float]
     title: str
     origin: str
     tile: Tile
-    """The last one read. At the block and value levels, it is the only one."""
+    """This one was read last. At the block and value levels, it is the only one."""
 
     def crop(self, part: int, rows: Span, columns: Span) -> np.ndarray:
         (tall, wide), top, left = self.thinning, self.rows[part].start, self.columns.start

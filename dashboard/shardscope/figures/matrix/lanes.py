@@ -9,7 +9,7 @@ from shardscope.sharding.geometry import Cut, Span, Split
 
 @dataclass(frozen=True)
 class Units:
-    """A lane of `total` rows or columns in units of `side` that should stay whole; those in `cut` do not."""
+    """This lane shows `total` rows or columns in units of `side` that should stay whole. Those in `cut` do not."""
 
     title: str
     note: str
@@ -18,7 +18,7 @@ class Units:
     side: int
     cut: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
-    """One for each unit, in place of its size."""
+    """Each unit gets one, in place of its size."""
 
 
 class Share(NamedTuple):
@@ -30,7 +30,7 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True)
 class Shares:
-    """A lane of what each GPU gets."""
+    """This lane shows what each GPU gets."""
 
     title: str
     note: str
@@ -42,21 +42,21 @@ class SplitExplanation:
     headline: str
     detail: str
     measure: str
-    """What the ruler counts, such as 'rows'."""
+    """The ruler counts these, such as 'rows'."""
     lanes: tuple[Units | Shares, ...]
     edges: tuple[float, ...] = ()
-    """Where one GPU's share ends and the next begins."""
+    """Here one GPU's share ends and the next begins."""
 
 
 def holders(split: Split, cut: Cut, piece: int) -> range:
-    """The ranks that hold this piece of the axis: neighbours with copies, or one in each group of experts."""
+    """Return the ranks that hold this piece of the axis: neighbours with copies, or one in each group of experts."""
     if split.ep_size > 1:
         return range(piece, split.tp_size * split.ep_size, split.tp_size // cut.copies)
     return range(piece * cut.copies, (piece + 1) * cut.copies)
 
 
 def gpus(ranks: range) -> str:
-    """'GPU 3', 'GPUs 6 and 7', 'GPUs 0–3' or 'GPUs 0, 2 … 14'."""
+    """Write 'GPU 3', 'GPUs 6 and 7', 'GPUs 0–3' or 'GPUs 0, 2 … 14'."""
     if len(ranks) > 2 and ranks.step == 1:
         return f"GPUs {ranks[0]}–{ranks[-1]}"
     if len(ranks) > 4:

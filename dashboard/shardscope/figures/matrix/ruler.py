@@ -11,14 +11,14 @@ from shardscope.figures.scene import Area, Pen, Scene, Tip
 
 TITLE_WIDTH = 124
 LEGIBLE_UNIT = 29
-"""Pixels that a cut unit needs; with less, the ruler zooms to the first cut."""
+"""A cut unit needs this many pixels. With fewer, the ruler zooms to the first cut."""
 ZOOMED_UNIT = 42
 VISIBLE_UNIT = 2.5
 
 
 @dataclass(frozen=True)
 class _Scale:
-    """Positions start..stop laid along `area`."""
+    """A scale lays the positions from `start` to `stop` along `area`."""
 
     area: Area
     start: float

@@ -49,7 +49,7 @@ def about_scales(fmt: Format) -> str:
 
 
 def sliced_part(split: Split, finding: Finding) -> int | None:
-    """The part whose slices show the finding. None if it is about all parts together, or about a tile."""
+    """Return the part whose slices show the finding, or None if it is about all parts together, or a tile."""
     by_columns = finding.unit == "columns"
     stored, loaded = (block and block[by_columns] for block in (split.weight.format.block, split.block))
     cuts = (split.columns,) if by_columns else split.rows
@@ -73,7 +73,7 @@ def sliced_part(split: Split, finding: Finding) -> int | None:
 def explain_slices(
     split: Split, measure: str = "", index: int | None = None, *, cuts: bool
 ) -> SplitExplanation:
-    """Along `measure` for the part `index`; by default, where there is most to see. `cuts` marks cut blocks."""
+    """Explain part `index` along `measure`, by default where there is most to see. `cuts` marks cut blocks."""
     weight = split.weight
     measure = measure or _telling_axis(split)
     by_columns = measure == "columns"
@@ -123,7 +123,7 @@ def explain_slices(
 
 
 def _telling_axis(split: Split) -> str:
-    """The one that the layer's parallelism slices, unless only the other is padded."""
+    """Return the axis that the layer's parallelism slices, unless only the other is padded."""
     own, other = ("columns", "rows") if split.weight.parallel is Parallel.ROW else ("rows", "columns")
     cuts = {"rows": split.rows, "columns": (split.columns,)}
     if split.padded and not any(cut.span(split.tp_size - 1).padding for cut in cuts[own]):
@@ -132,7 +132,7 @@ def _telling_axis(split: Split) -> str:
 
 
 def _telling_part(split: Split) -> int:
-    """The first part with cut blocks; or else with padding; or else with copies."""
+    """Return the first part with cut blocks, or else with padding, or else with copies."""
 
     def interest(index: int) -> tuple[bool, ...]:
         cut = split.rows[index]

@@ -17,7 +17,7 @@ from shardscope.sharding.scales import cut_of
 MOST_SLICES = 128
 MOST_UNITS = 256
 KEY = 7
-"""The thickness of the bar that carries a GPU's tint beside its name."""
+"""This is the thickness of the bar that carries a GPU's tint beside its name."""
 
 
 def draw_stored(painter: Painter, area: Area, margin: float = 0) -> None:

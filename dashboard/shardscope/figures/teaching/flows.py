@@ -11,7 +11,7 @@ _TOKENS, _INPUTS, _OUTPUTS = 3, 8, 12
 _CELL, _LABELS, _LANE = 9, 150, 160
 _WIDTH = _LABELS + _LANE * len(_RANKS)
 _ROUTES = ((0, 5), (6, 3), (1, 4), (2, 5))
-"""For each GPU, the expert that each of its two tokens is sent to. A GPU holds two experts."""
+"""Each GPU sends its two tokens to these experts. A GPU holds two experts."""
 
 
 def flows_svg(kind: str, *, dark: bool) -> Html:
@@ -118,7 +118,7 @@ def _label(y: float, title: str, detail: str, colours: Palette) -> list[Html]:
 
 
 def _part(tint: str, rows: range | None = None, columns: range | None = None) -> Callable[[int, int], str]:
-    """Fills the cells that a GPU holds. The others are only outlined, to show where they would be."""
+    """Fill the cells that a GPU holds. The others are only outlined, to show where they would be."""
     return lambda row, column: tint if row in (rows or [row]) and column in (columns or [column]) else "none"
 
 

@@ -18,11 +18,11 @@ _TOP, _WIDTH = 62, 1100
 _HEIGHT = _TOP + _LINES * _LINE + 12
 _STRIP = _BYTE * _BYTES_A_LINE
 _PANELS = {"8x4": (226, 312), "128x4": (552, 546)}
-"""The left edge and the width of each layout's frame."""
+"""These are the left edge and the width of each layout's frame."""
 
 
 def layouts_svg(rows: int, width: int, padded_width: int, chosen: str, *, dark: bool) -> Html:
-    """`rows` tokens of `width` values, padded to `padded_width`. At most MOST_ROWS, and 128 values."""
+    """Draw `rows` tokens of `width` values, padded to `padded_width`. MOST_ROWS rows of 128 values fit."""
     colours = palette(dark)
     real, columns = ceil_div(width, GROUP), ceil_div(padded_width, GROUP)
     follow = "".join(f"svg:has(.r{row}:hover) .r{row} rect," for row in range(rows)).rstrip(",")
@@ -51,7 +51,7 @@ def _reading_order(rows: int, real: int, columns: int, colours: Palette) -> list
 
 
 def _memory(layout: str, rows: int, real: int, columns: int, chosen: bool, colours: Palette) -> list[Html]:
-    """The bytes in order, sixteen to a line and 512 to a strip."""
+    """Draw the bytes in order, sixteen to a line and 512 to a strip."""
     left, width = _PANELS[layout]
     tall, wide = stored_shape(rows, columns, layout)
     size, tile = tall * wide, TILE_ROWS[layout] * TILE_COLUMNS
@@ -87,7 +87,7 @@ def _memory(layout: str, rows: int, real: int, columns: int, chosen: bool, colou
 
 
 def _run(x: float, y: float, tall: float, row: int, real: int, count: int, colours: Palette) -> list[Html]:
-    """Neighbouring scales of one row: `real` of them for values, and the rest for padded columns."""
+    """Draw neighbouring scales of one row: `real` of them for values, and the rest for padded columns."""
     tint = colours.tint(row // TILE_ROWS["8x4"])
     pieces = ((0, real, tint), (real, count, colours.wash(tint, 0.35)))
     edge = {"stroke": colours.surface, "stroke_width": 0.7}

@@ -28,7 +28,7 @@ def line(x: float, y: float, across: float, down: float, stroke: str, **others: 
 
 
 def text(x: float, y: float, words: str, **others: object) -> Html:
-    """Centred on the point, unless `text_anchor` says otherwise."""
+    """Centre the words on the point, unless `text_anchor` says otherwise."""
     return element("text", words, x=f"{x:.1f}", y=f"{y:.1f}", dy="0.35em", **others)
 
 

@@ -18,11 +18,11 @@ _WIDTH, _BAR, _HEIGHT, _GAP = 680, 18, 36, 5
 @dataclass(frozen=True, slots=True)
 class Strip:
     pieces: tuple[tuple[Span, str], ...]
-    """Each span with the words under it."""
+    """Each span comes with the words under it."""
     block: int
-    """The distance between the grid's lines; 0 for no grid."""
+    """The grid's lines lie this far apart. With 0, there is no grid."""
     faulty: tuple[int, ...] = ()
-    """Indices of blocks."""
+    """These are indices of blocks."""
 
     @property
     def length(self) -> int:
@@ -30,7 +30,7 @@ class Strip:
 
 
 def strip_of(split: Split, group: int | None = None) -> Strip:
-    """The axis that TP would slice. With `group`, the grid is that of the activations; 0 if they have none."""
+    """Return the axis that TP would slice. A `group` gives it the activations' grid, or with 0 no grid."""
     by_columns = split.weight.parallel is Parallel.ROW
     unit = "columns" if by_columns else "rows"
     spans = [shard.columns if by_columns else shard.rows[0] for shard in split.shards[: split.tp_size]]
@@ -46,7 +46,7 @@ def strip_of(split: Split, group: int | None = None) -> Strip:
 
 
 def strips_svg(strips: Sequence[Strip], *, dark: bool) -> list[Html]:
-    """One picture for each strip, all at the same scale."""
+    """Draw one picture for each strip, all at the same scale."""
     unit = min(((_WIDTH - 2 - _GAP * (len(one.pieces) - 1)) / one.length for one in strips), default=1)
     return [_draw(strip, unit, palette(dark)) for strip in strips]
 

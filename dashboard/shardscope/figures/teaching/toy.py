@@ -51,9 +51,9 @@ DECODED = CODES * _spread(SCALES, SIDE)
 class ToyRank:
     span: Span
     scales: np.ndarray
-    """One line for each block of its own grid, which starts at its own first row."""
+    """There is one line for each block of its own grid, which starts at its own first row."""
     values: np.ndarray
-    """What it decodes, without the padding."""
+    """The rank decodes these, without the padding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +68,12 @@ class Toy:
 
     @property
     def wrong(self) -> np.ndarray:
-        """Where a rank decodes something else than one GPU would."""
+        """Here a rank decodes other values than one GPU would."""
         return self.values != DECODED
 
 
 def shard_toy(tp: int, remedy: Remedy) -> Toy | None:
-    """None if the rows do not divide."""
+    """Return None if the rows do not divide."""
     split = split_evenly(WEIGHT, tp)
     if split is None:
         return None
@@ -94,5 +94,5 @@ def _decode(span: Span, scales: np.ndarray, tall: int) -> ToyRank:
 
 
 def relative_error(values: np.ndarray) -> float:
-    """Against the weights before quantization."""
+    """Measure the error against the weights before quantization."""
     return float(np.linalg.norm(values - WEIGHTS) / np.linalg.norm(WEIGHTS))

@@ -136,7 +136,7 @@ def _rank(toy: Toy, rank: ToyRank, top: float, tall: float, tint: str, colours: 
 
 
 def _blocks(top: float, rows: int, block_rows: int, tall: float) -> list[tuple[float, float]]:
-    """The top and the height of each line of blocks; the last may be short."""
+    """Return the top and the height of each line of blocks; the last may be short."""
     return [(top + row * tall, min(block_rows, rows - row) * tall) for row in range(0, rows, block_rows)]
 
 

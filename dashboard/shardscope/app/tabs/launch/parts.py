@@ -12,7 +12,7 @@ def status(plan: Plan) -> Html:
 
 
 def tokens(plan: Plan) -> str:
-    """Rounded, since it is an estimate."""
+    """Write the cache's tokens rounded, since they are an estimate."""
     count = plan.memory.cache_tokens if plan.memory else None
     if count is None:
         return "unknown"

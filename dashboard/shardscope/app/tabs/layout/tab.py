@@ -15,7 +15,7 @@ from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.html import stylesheet
 
 ROOM_ZOOM = 1.3
-"""The most at which a whole matrix fits under the verdict at 1280x720."""
+"""This is the most at which a whole matrix fits under the verdict at 1280x720."""
 _STYLESHEET = stylesheet(__file__, "overview.css")
 
 

@@ -37,7 +37,7 @@ class ValueReader:
         self._latest: object = None
         self._opened: CheckpointValues | None = None
         self.checkpoint = ""
-        """What the visitor named; empty for synthetic values."""
+        """The visitor named this checkpoint. It is empty for synthetic values."""
         self._opened_as = ""
 
     def read(

@@ -17,7 +17,7 @@ _CALL_WIDTH, _CALL_PADDED, _NVFP4_GROUP = 96, 128, 16
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
-    """One way to run the case: a launch, which has a plan, or a single kernel call."""
+    """An attempt is one way to run the case: a launch, which has a plan, or a single kernel call."""
 
     title: str
     status: Status
@@ -35,11 +35,11 @@ class Case:
     caption: str
     attempts: tuple[Attempt, ...]
     correction: tuple[str, str] | None = None
-    """What is often said, and what the engine's source says."""
+    """This is what is often said, and what the engine's source says."""
     routes: tuple[tuple[str, ...], ...] = ()
     """Each is a name and the stations that the weights pass."""
     releases: tuple[Plan, ...] = ()
-    """One launch on every release of its engine."""
+    """These are one launch on every release of its engine."""
 
 
 def case_of(example: Example) -> Case:

@@ -72,7 +72,7 @@ class ToyStep(Viewer):
 
 
 def outcome(toy: Toy | None, tp: int) -> tuple[Status, str, str]:
-    """The status, a headline and the reason."""
+    """Return the status, a headline and the reason."""
     if toy is None:
         return (
             Status.REFUSED,
