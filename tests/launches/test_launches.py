@@ -46,6 +46,30 @@ def test_a_fix_marks_where_it_leaves_out_steps_of_an_inner_script(steps):
     assert commands(found)["ep"].startswith("bash -c ': PUT_YOUR_EARLIER_STEPS_HERE && vllm serve")
 
 
+@pytest.mark.parametrize(
+    ("launch", "second"),
+    [
+        ("srun --gres=gpu:8 {}", "srun --gres=gpu:4 {} --port 8001"),
+        ("sudo {}", "CUDA_VISIBLE_DEVICES=4,5,6,7 sudo --preserve-env=CUDA_VISIBLE_DEVICES {} --port 8001"),
+        (
+            "sudo bash -c '{} > log'",
+            "sudo bash -c 'export CUDA_VISIBLE_DEVICES=4,5,6,7 && {} --port 8001 > log.1'",
+        ),
+        ("{} --uds /a.sock", "CUDA_VISIBLE_DEVICES=4,5,6,7 {} --uds /a.sock.1 --port 8001"),
+    ],
+)
+def test_each_replica_gets_its_own_gpus_and_files_behind_any_wrapper(launch, second):
+    fix = commands(explain(launch.format(f"vllm serve {MOE} -tp 8"), "vllm==0.16.0"))["tp"]
+    assert fix.splitlines()[-1] == second.format(f"vllm serve {MOE} -tp 4")
+    assert explain(fix, "vllm==0.16.0").plan.starts
+
+
+def test_a_fix_leaves_another_servers_gpu_alone():
+    other = "CUDA_VISIBLE_DEVICES=0 vllm serve Qwen/Qwen3-32B-FP8 --port 8001 &"
+    found = explain(f"{other}\nCUDA_VISIBLE_DEVICES=1 vllm serve Qwen/Qwen3-32B-FP8 -tp 2", "vllm==0.35.0")
+    assert commands(found)["flags"].startswith("CUDA_VISIBLE_DEVICES=1,2 ")
+
+
 def test_replicas_take_the_users_gpus_and_count_up_from_their_port():
     found = explain(
         f"CUDA_VISIBLE_DEVICES=7,6,5,4,3,2,1,0 vllm serve {MOE} -tp 8 --port 9000", "vllm==0.16.0"

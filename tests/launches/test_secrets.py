@@ -40,6 +40,9 @@ LAUNCH = f"{MODEL} -tp 8"
         f"export VLLM_API_KEY_PROD=hunter2 HF_TOKEN_READ=hunter2 OTEL_EXPORTER_OTLP_HEADERS=team=hunter2\nvllm serve {LAUNCH}",
         f"export STORE='Name=a;AccountKey=hunter2' SLACK_WEBHOOK_URL=https://a/hunter2 CACHE=redis://:hunter2/x@a\nvllm serve {LAUNCH}",
         f"bash -c 'wandb login hunter2 && curl -u me:hunter2 x && vllm serve {LAUNCH}'",
+        f"export K=hunter2 L=hunter2b\nvllm serve {LAUNCH} --api-key $K --hf-token=$L",
+        f"HF_TOKENS=hunter2 sshpass -p hunter2 ssh a 'BEARER=hunter2 vllm serve {LAUNCH}'",
+        f"services:\n  a:\n    image: vllm/vllm-openai\n    command: {LAUNCH}\n    environment: ['HF_TOKEN:hunter2', 'VLLM_API_KEY = hunter2']",
         f"API_KEY=-hunter2\nvllm serve {LAUNCH} --api-key=$API_KEY --root-path=$API_KEY",
     ],
 )  # fmt: skip

@@ -44,7 +44,9 @@ _CHANGES_ASSIGNMENTS = re.compile(
     r"(?:builtin|command|time) (?:declare|typeset|export|unset|read|eval|source|\w+=)|trap .* DEBUG"
     r"|(?:declare|typeset|local) -\w*[nilu]"
 )
-_HANDS_ON = re.compile(r"<<|\|\s*(?:sudo )?(?:ssh|(?:ba)?sh|xargs|sbatch)\b|\.(?:sh|ya?ml|service|py)\b")
+_HANDS_ON = re.compile(
+    r"<<|\|\s*(?:sudo )?(?:ssh|(?:ba)?sh|xargs(?!.*kill)|sbatch)\b|\.(?:sh|ya?ml|service|py)\b"
+)
 _PRINTS_A_DOCUMENT = re.compile(r"(?:cat|:)\s*<<-?\s*[^\s|>]+(?: 1?>&2)?\n")
 
 
@@ -73,7 +75,7 @@ class Script:
         self._fixed: set[str] = set()
         self._setup: tuple[Words, ...] = ()
         self._running = Running()
-        self._node, self._exports_all, self._has_arrays = "", False, True
+        self._node, self._exports_all, self._is_bash = "", False, True
 
     def follow(self, text: str) -> list[ParsedCommand]:
         first = len(self.found)
@@ -95,7 +97,7 @@ class Script:
         names = [part.variable for part in script.unresolved if part.variable.isidentifier()]
         handed = {name: Word.variable(name) for name in names} | dict(variables)
         inner = Script(handed, self._budget, self._depth + 1)
-        inner.scope.embedded, inner._has_arrays = script.unresolved, shell in ("bash", "zsh")
+        inner.scope.embedded, inner._is_bash = script.unresolved, shell in ("bash", "zsh")
         inner.scope.set("@", given)
         try:
             return inner.follow("".join(getattr(part, "shell", str(part)) for part in script.parts))
@@ -135,7 +137,7 @@ class Script:
             case "comment" if text_of(node).startswith("#SBATCH") and not self._other_steps:
                 self._directives += words(*text_of(node).split(" #")[0].split())
             case "comment" if re.fullmatch(r"#!.*[/ ](?:da)?sh(?: .*)?", text_of(node)):
-                self._has_arrays = False
+                self._is_bash = False
             case "command":
                 self._command(node)
             case "variable_assignment":
@@ -276,7 +278,7 @@ class Script:
             self._unfollowed = (Unread(name, f"{name[:60]} is assigned although it is read-only"),)
         value: Word | Words
         if source.type == "array":
-            if not self._has_arrays:
+            if not self._is_bash:
                 self._unfollowed = (Unread(name, f"{name[:60]} is an array, which sh may not have", False),)
             value = self.scope.words(source, source.start_byte + 1, source.end_byte - 1)
         else:
@@ -349,6 +351,8 @@ class Script:
             self._depth -= 1
         else:
             may_be_function = not line[0].known and self._functions and "/" not in program
+            if program == "source" and not self._is_bash:
+                self._unfollowed = (Unread("source", "sh may not have source. Write . in its place", False),)
             runs_unseen_code = program in ("source", ".", "eval") and not _ACTIVATES.search(rest)
             if may_be_function or runs_unseen_code:
                 self.scope.forget_all()
@@ -381,8 +385,14 @@ class Script:
         if held and not (found or only_mentions):
             why = f"its command is built in ${held[0]}, which depends on a branch, a loop or a function"
             found = [unread_launch(self._holders[held[0]], why)]
+        set_here = {name for name, each in own.items() if isinstance(each.value, Word) and each.value.known}
+        early = set_here.intersection(part.variable for word in line for part in word.unresolved)
+        doubts = [
+            Unread(name, f"${name[:60]} is expanded before this command sets it", False)
+            for name in sorted(early)
+        ]
         for command in found:
-            self._add(command)
+            self._add(command.doubting(*doubts))
         if not found and (tail or line[0].text not in ("set", "echo", ":")):
             self._other_steps.append(text)
             self._setup += ((*line, *tail),) if _REPEATED.match(text) and len(self._setup) < 50 else ()

@@ -51,7 +51,7 @@ HARMLESS_VALUES = {
 }
 """The setting changes nothing that a verdict rests on while it has one of these values."""
 SAVES_MEMORY = {
-    "limit_mm_per_prompt": ".*",
+    "limit_mm_per_prompt": r"\d+",
     "skip_mm_profiling": "True",
     "optimization_level": r"\d",
     "compilation_config.mode": "[0-3]",
@@ -108,6 +108,13 @@ _HARMLESS_VARIABLE = re.compile(
     r"|MULTIPROC_METHOD|MODELSCOPE|P2P_CHECK|PROFILER_DIR|DEV_MODE|SLEEP_WHEN_IDLE|AFFINITY|_NIXL_|RPC|HARMONY|RESPONSES"
     r"|ALLREDUCE|NCCL|_ROCM_|VIDEO|IMAGE|AUDIO|MEDIA|ASSETS|HEALTH|KEEP_ALIVE|FASTAPI|USE_V1)\w*"
 )
+VARIABLE_VALUES = {
+    r"VLLM_WORKER_MULTIPROC_METHOD": "spawn|fork",
+    r"VLLM_LOGGING_LEVEL": "(?i:DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL)",
+    r"VLLM_\w*(?:TIMEOUT\w*|PORT|CONFIGURE_LOGGING)": r"\d+",
+    r"PYTORCH_(?:CUDA_)?ALLOC_CONF": r"(?:(?!expandable_segments:(?!True|False))\w+:[\w.]+,?)*",
+}
+"""A variable of such a name is harmless with such a value. Another may stop the engine or torch."""
 ANY_LENGTH = {"vllm": "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "sglang": "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"}
 """The variable lets a context be longer than the model's."""
 

@@ -102,6 +102,11 @@ def calls_in(text: str) -> list[ParsedCommand] | None:
         more = (_dotted(each.value) or "kwargs" for each in call.keywords if not each.arg)
         unread = tuple(Unread(each, f"the keywords in **{each} are not known") for each in more)
         unread += tuple(_doubtful_keywords(engine, settings, is_llm=name.endswith("LLM")))
+        unread += (
+            (Unread("args", "the call takes only its model without a keyword", False),)
+            if call.args[1:]
+            else ()
+        )
         # Nothing shows when Python lets go of an earlier engine.
         earlier = tuple(range(call not in in_loops, min(len(found), 8) + 1))
         arguments = arguments_from(engine, settings)

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
@@ -82,6 +83,8 @@ class ParsedCommand:
     """These may be. A distance of 0 is its own copy from an earlier round of a loop."""
     claimed: float = 0
     """The commands beside it claim this part of the memory of one of its GPUs."""
+    others_gpus: tuple[str, ...] = ()
+    """Other servers of the text are given these, so a fix takes them last."""
     manifest_needs: Mapping[str, str] = field(default_factory=dict)
     """A launch from a manifest comes back as a command, so a comment says what else has to change there."""
     unread: tuple[Unread, ...] = ()
@@ -146,7 +149,13 @@ class ParsedCommand:
 
     def without_secrets(self) -> "ParsedCommand":
         arguments, container = hidden_words(self.arguments), self.container
-        variables = hidden_variables(self.variables)
+        hidden = {word.text for word in set(self.arguments) - set(arguments)}
+        hidden |= {text.partition("=")[2] for text in hidden if text.startswith("-")} - {""}
+        # A variable may have supplied a key under a name that does not look like one.
+        suppliers = {
+            name: Word.variable(name) for name, value in self.variables.items() if value.text in hidden
+        }
+        variables = hidden_variables({**self.variables, **suppliers})
         setup = tuple(map(hidden_words, self.setup))
         if self.shell:  # The inner shell has to be handed the variables that now stand for secrets.
             before = {word for line in (self.arguments, *self.setup) for word in line}
@@ -179,7 +188,8 @@ class ParsedCommand:
         launcher = printed(self.launcher) or ([] if self.container else list(PROGRAMS[self.engine]))
         line = [*launcher, joined(self.arguments)]
         if self.shell:
-            inside = [settings.pop(name) for name in self.set_inside if name in settings]
+            names: Sequence[str] = list(settings) if clears_variables(self.shell) else self.set_inside
+            inside = [settings.pop(name) for name in names if name in settings and name.isidentifier()]
             last = " ".join([*line, joined(self.tail_inside)]).strip()
             steps = [*(f"export {each}" for each in inside), *map(joined, self.setup), last]
             line = [*printed(self.shell), shlex.quote(" && ".join(steps))]
@@ -188,12 +198,23 @@ class ParsedCommand:
             command = line[1:] if container.has_entrypoint else line
             line = [joined(container.runner), *options, container.image.quoted, *command]
         else:
-            line = [*(each for name, each in settings.items() if name.isidentifier()), *line]
+            names = [name for name in settings if name.isidentifier()]
+            if names and "sudo" in line and clears_variables(self.launcher):
+                line.insert(line.index("sudo") + 1, f"--preserve-env={','.join(names)}")
+            line = [*(settings[name] for name in names), *line]
         return " ".join(filter(None, [*line, joined(self.tail)]))
 
 
 Commands = tuple[ParsedCommand, ...]
 """One launch has several commands if it is started on other GPUs or nodes too."""
+
+
+def clears_variables(wrappers: Words) -> bool:
+    """A program behind such wrappers gets none of the shell's variables."""
+    texts = [word.text for word in wrappers]
+    if "sudo" in texts and not any(re.match("-[a-zA-Z]*E|--preserve-env", text) for text in texts):
+        return True
+    return ("env", "-i") in pairwise(texts) or bool({"ssh", "docker", "podman", "kubectl"} & {*texts})
 
 
 def first_gpus(count: str) -> list[str]:

@@ -138,7 +138,11 @@ class Parser:
         except ValueError:
             wanted = {"float": "a number", "json": "a JSON object or list"}.get(flag.type, "a whole number")
             return f"{name} must be {wanted}, not {argument.values[0].text[:60]!r}"
-        if flag.keys and isinstance(value, dict) and (strange := sorted(value.keys() - set(flag.keys))):
+        if (
+            flag.keys
+            and isinstance(value, dict)
+            and (strange := sorted({key.rstrip("+") for key in value} - set(flag.keys)))
+        ):
             return f"{name} has no field {strange[0][:60]}"
         for each in value if isinstance(value, list) else [value]:
             if flag.choices and each is not None and str(each) not in flag.choices:

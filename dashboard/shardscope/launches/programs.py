@@ -12,6 +12,7 @@ from shardscope.launches.parsed import (
     Container,
     ParsedCommand,
     Unread,
+    clears_variables,
     first_gpus,
     unread_variables,
 )
@@ -112,7 +113,7 @@ def commands_in(line: Words, environment: Mapping[str, Word], follow: FollowScri
             unread = Unread(program, f"what {program} does with the command is not known", False)
             found = [each.doubting(unread) for each in found]
         if found:
-            return [each.doubting(*_misplaced_assignments(before)) for each in found]
+            return [each.doubting(*_wrapper_doubts(before)) for each in found]
         break
     text = " ".join(texts)
     is_misspelt = names[0] in ("vllm", "sglang") and not {*texts[1:2]} <= {*_STARTS_NO_SERVER}
@@ -135,11 +136,12 @@ def _inside(shell: Words, command: ParsedCommand) -> ParsedCommand:
     return replace(command, shell=shell, tail_inside=command.tail, tail=())
 
 
-def _misplaced_assignments(wrappers: Words) -> Iterator[Unread]:
-    """Any other wrapper takes NAME=value for the program to run."""
-    if {"env", "sudo", "time", "ssh", "-e", "--env"}.isdisjoint(
-        word.text.rpartition("/")[2] for word in wrappers
-    ):
+def _wrapper_doubts(wrappers: Words) -> Iterator[Unread]:
+    texts = [word.text for word in wrappers]
+    if {"apptainer", "singularity"} & {*texts} and not {"--nv", "--nvccli"} & {*texts}:
+        yield Unread("--nv", "its container is not given the GPUs with --nv", False)
+    # Any other wrapper takes NAME=value for the program to run.
+    if {"env", "sudo", "time", "ssh", "-e", "--env"}.isdisjoint(text.rpartition("/")[2] for text in texts):
         for name, _ in filter(None, map(assignment, wrappers)):
             yield Unread(
                 name, f"{name[:60]} is set after {wrappers[0].text[:60]}, which takes no variables", False
@@ -160,9 +162,8 @@ def _with_assignments(wrappers: Words, environment: Mapping[str, Word]) -> tuple
     """`env` and `sudo` take variables among their arguments. Those of `sudo` stay, so that they still arrive."""
     texts = [word.text for word in wrappers]
     unset = {name for flag, name in pairwise(texts) if flag == "-u"}
-    is_cleared = bool({"ssh", "docker", "podman", "kubectl"} & {*texts}) or ("env", "-i") in pairwise(texts)
-    is_cleared |= "sudo" in texts and not any(re.match("-[a-zA-Z]*E|--preserve-env", text) for text in texts)
-    variables = {name: value for name, value in environment.items() if not (is_cleared or name in unset)}
+    unset |= {*environment} if clears_variables(wrappers) else set()
+    variables = {name: value for name, value in environment.items() if name not in unset}
     variables.update(filter(None, map(assignment, wrappers)))
     must_stay = {"sudo", "-e", "--env", "-i"}.intersection(texts)
     return tuple(word for word in wrappers if must_stay or not assignment(word)), variables

@@ -113,7 +113,8 @@ def placed(commands: Commands, plan: Plan) -> Commands:
     release, first, servers = plan.release, commands[0], plan.invocations
     theirs, given, is_single = first.settings(release), first.given(release), plan.layout.replicas == 1
     own_devices = (device for each in commands if each.node == first.node for device in each.devices or ())
-    pool = list(dict.fromkeys([*own_devices, *map(str, range(gpus_per_node(plan.launch)))]))
+    others = sorted(map(str, range(gpus_per_node(plan.launch))), key=first.others_gpus.__contains__)
+    pool = list(dict.fromkeys([*own_devices, *others]))
     share, port = plan.layout.gpus // len(servers), theirs.get("port", plan.engine.port)
     if uses_ray(theirs) and is_single:  # Ray finds the other nodes.
         command = with_arguments(first, release, dict.fromkeys(_OF_NODES, ()))
@@ -131,14 +132,21 @@ def placed(commands: Commands, plan: Plan) -> Commands:
         step = ours["port"].value - plan.engine.port if "port" in ours else 0
         if step or ("port" in ours and "port" not in given):
             changes["port"] = words("--port", str(port + step))
+        if place:  # Only one server can have these. Without the port, SGLang finds a free one.
+            changes |= {
+                "nccl_port": (),
+                "uds": words("--uds", f"{theirs['uds']}.{place}") if "uds" in theirs else (),
+            }
         command = with_arguments(first, release, changes)
         if first.devices is not None or not (is_single or "nnodes" in ours):
             command = _on_gpus(command, pool[place * share :][:share])
         container = command.container
         container = container and _own_container(container, place, port, step, "nnodes" in ours)
-        tail = tuple(_own_file(word, place) for word in first.tail)
+        tail, inside = (
+            tuple(_own_file(word, place) for word in each) for each in (first.tail, first.tail_inside)
+        )
         node = f"# Node {server.node}" if servers[-1].node else ""
-        found.append(replace(command, container=container, node=node, tail=tail))
+        found.append(replace(command, container=container, node=node, tail=tail, tail_inside=inside))
     return tuple(found)
 
 
@@ -146,7 +154,10 @@ def _on_gpus(command: ParsedCommand, devices: Sequence[str]) -> ParsedCommand:
     names, count = ",".join(devices), str(len(devices))
     if not (container := command.container):
         needs = {} if command.gpus is None else {f"GPUs of each {command.holder}": count}
-        command = with_variables(asking_for(command, len(devices)), {DEVICES: names})
+        if step := asking_for(command, len(devices)):  # Slurm chooses which, and numbers them from 0.
+            needs = needs if len(devices) > len(command.gpus or ()) else {}
+            return replace(with_variables(step, {DEVICES: None}), manifest_needs=needs)
+        command = with_variables(command, {DEVICES: names})
         return replace(command, gpus=None, manifest_needs={**command.manifest_needs, **needs})
     old = [each for each in container.options if re.match(f"--gpus|--device.{CDI_GPU}", joined(each))]
     are_first = list(devices) == first_gpus(count)

@@ -11,7 +11,7 @@ _NAME = (
 )
 _SECRET_NAME = re.compile(rf"{_NAME}(?:[-_]?\d+)?$|secret|password|^key$|^--(?:api|hf-t)[a-z-]{{0,3}}$", re.I)
 _SECRET_VARIABLE = re.compile(
-    r"(?:^|_)(?:KEY|TOKEN|PASS|AUTH|CREDENTIALS?|HEADERS?|WEBHOOK|COOKIE|DSN|CONNECTION_STRING)(?:_|$)"
+    r"(?:^|_)(?:KEY|TOKENS?|BEARER|PASS|AUTH|CREDENTIALS?|HEADERS?|WEBHOOK|COOKIE|DSN|CONNECTION_STRING)(?:_|$)"
 )
 _NOT_SECRET = re.compile(
     r"(?:^|[-_])(?:no|enable|disable|allow|use|per|first|inter|[be]os)[-_]|file$|path$", re.I
@@ -63,7 +63,7 @@ def hidden_value(name: str, value: Word) -> Word:
     only_refers = not literal and all(re.fullmatch(r"\$\{\w+(?::\?)?\}", p.shell) for p in value.unresolved)
     looks_random = not name.startswith("-") and not re.search("(?i)rev|commit|sha|id$", name)
     holds_one = without_secrets(value.text) != value.text or (looks_random and _RANDOM.fullmatch(literal))
-    is_count = re.search("(?:^|_)(?:MAX|NUM)_", name) and literal.isdecimal()
+    is_count = "TOKEN" in name and literal.isdecimal() and len(literal) < 8
     return (
         _reference(variable)
         if not (only_refers or is_count) and (_is_secret_name(name) or holds_one)
@@ -72,14 +72,20 @@ def hidden_value(name: str, value: Word) -> Word:
 
 
 def hidden_variables(variables: Mapping[str, Word]) -> dict[str, Word]:
-    return {name: hidden_value(name, value) for name, value in variables.items()}
+    """A name that is mistyped, as in `HF_TOKEN:abc`, may hold the value too."""
+    found = {}
+    for written, value in variables.items():
+        name = re.split(r"[\s:]", written)[0]
+        found[name] = hidden_value(name, value) if name == written else Word.variable(name)
+    return found
 
 
 def hidden_words(line: Iterable[Word]) -> Words:
-    found, flag, count = [], "-", 0
+    found, flag, count = list[Word](), "-", 0
     for word in line:
         if named := re.match(r"([-–—]-?[A-Za-z][\w.+-]*)([= ]|$)", word.start):
-            flag, count = named[1].replace("_", "-"), bool(named[2])
+            is_password = named[1] == "-p" and found[-1:] == [Word.of("sshpass")]
+            flag, count = "--password" if is_password else named[1].replace("_", "-"), bool(named[2])
             if named[2]:
                 word = Word.of(named[0], *hidden_value(flag, word.after(named.end())).parts)
         elif (pair := assignment(word)) and not _is_secret_name(flag):

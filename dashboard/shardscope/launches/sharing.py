@@ -56,7 +56,8 @@ class Running(NamedTuple):
             )
             return self.without(frozenset(named))
         if program not in ("kill", "pkill", "killall", "wait", "fuser") or "-0" in rest:
-            return self
+            may_end_any = re.search(r"\b(?:p?kill|stop|down|scancel)\b|\.sh\b", " ".join([program, *rest]))
+            return self.or_else(Running()) if may_end_any and program not in ("echo", "kill") else self
         processes = frozenset(place for place, each in running.items() if not each.container)
         ends_all = len(processes) == 1 or program in ("pkill", "killall") or (program, rest) == ("wait", [])
         return self.without(processes) if ends_all else self.without(processes).or_else(self)
@@ -79,6 +80,8 @@ class _Claim(NamedTuple):
 def with_claims(commands: Sequence[ParsedCommand]) -> list[ParsedCommand]:
     """Each command learns what the others surely take of its GPUs, and gets a doubt where that is not sure."""
     claims, found = list(map(_claim, commands)), []
+    are_together = any(command.beside or command.perhaps_beside for command in commands)
+    named = {gpu: None for command in commands for gpu in (command.devices or ())[:64] if are_together}
     for place, (command, own) in enumerate(zip(commands, claims, strict=True)):
         sure, unsure = (
             [claims[place - distance] for distance in distances if 0 <= place - distance < len(claims)]
@@ -93,7 +96,8 @@ def with_claims(commands: Sequence[ParsedCommand]) -> list[ParsedCommand]:
             command = command.doubting(
                 Unread("--port", f"it listens on port {own.address[1]}, and {why}", False)
             )
-        found.append(replace(command, beside=(), perhaps_beside=(), claimed=least))
+        others_gpus = tuple(gpu for gpu in list(named)[:64] if gpu not in (command.devices or ()))
+        found.append(replace(command, beside=(), perhaps_beside=(), claimed=least, others_gpus=others_gpus))
     return found
 
 

@@ -86,7 +86,7 @@ def in_unit(text: str, budget: Budget) -> list[ParsedCommand]:
     doubts = [unread_variables("EnvironmentFile", file) for file in settings["EnvironmentFile"]]
     starts, found = [value.lstrip("-@+!:") for value in settings["ExecStart"]], []
     if (starts[1:] and settings["Type"] != ["oneshot"]) or any(
-        re.match(r"[\w.-]+/", each) for each in starts
+        re.match(r"[\w.~-]+/", each) for each in starts
     ):
         doubts.append(
             Unread("ExecStart", "systemd takes one ExecStart, whose program has no relative path", False)

@@ -21,7 +21,7 @@ from shardscope.launches.refusals import (
     local_gpus,
     meets_recorded_parser,
 )
-from shardscope.launches.words import joined
+from shardscope.launches.words import Word, joined
 from shardscope.planning.plan import Plan
 
 _NO_FLOAT16 = ("Gemma", "Glm4", "Plamo")
@@ -63,7 +63,9 @@ def _argument(argument: Argument, command: ParsedCommand, plan: Plan) -> Iterato
         parser_for(plan.release).objection(argument),
         modelled_settings(command.engine).get(setting),
     )
-    is_harmless = (flag and flag.frontend) or flags.HARMLESS.fullmatch(setting or name[2:].replace("-", "_"))
+    is_harmless = (flag and flag.frontend and setting != "lora_modules") or flags.HARMLESS.fullmatch(
+        setting or name[2:].replace("-", "_")
+    )
     if (objection and meets_recorded_parser(command, plan.release)) or not (name or (parts and not setting)):
         return
     if not name or any(part.shell == "{" for part in parts):
@@ -142,7 +144,7 @@ def _effect(path: str, value: Any, command: ParsedCommand, plan: Plan) -> bool |
         return True
     if matches(flags.SAVES_MEMORY):
         return False if plan.lacks_room else None
-    if role:
+    if role and setting != "limit_mm_per_prompt":
         return None if role != "EXPERTS" and _has_room_for(role, plan) else False
     stored = model.main_format.method
     if setting == "quantization":
@@ -187,8 +189,11 @@ def _variables(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
         is_read = name in parser_for(plan.release).variables if is_vllm else name.startswith("SGL")
         is_own = name in (FORCE_MARLIN, *flags.ANY_LENGTH.values())
         is_applied = value.known and (is_own or applies_variable(plan.release, name, value.text))
-        is_invalid = name == "VLLM_WORKER_MULTIPROC_METHOD" and value.text not in ("spawn", "fork")
-        if is_read and (is_invalid or (flags.is_engine_variable(name) and not is_applied)):
+        patterns = (values for names, values in flags.VARIABLE_VALUES.items() if re.fullmatch(names, name))
+        is_odd = value.known and not all(re.fullmatch(values, value.text) for values in patterns)
+        if (is_odd and (is_read or name.startswith("PYTORCH"))) or (
+            is_read and flags.is_engine_variable(name) and not is_applied
+        ):
             yield _not_modelled(name, f"{name}={value.text}", changes_weights=False)
 
 
@@ -203,6 +208,14 @@ def _together(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
             yield Unread(given[setting].name, f"{given[setting].name} may need a model with experts", False)
     if "model" in given and not given["model"].name and joined(command.launcher).endswith("api_server"):
         yield Unread("--model", "api_server takes its model only from --model", False)
+    if command.engine == "sglang" and ":" in str(settings.get("served_model_name")):
+        yield Unread("--served-model-name", "SGLang may refuse a served name with a colon", False)
+    if (settings.get("chunked_prefill_size") or 0) > 0 and settings["chunked_prefill_size"] % (
+        settings.get("page_size") or 1
+    ):
+        yield Unread("--page-size", "SGLang may refuse a chunk that is no whole number of pages", False)
+    if Word.of("--") in command.arguments:
+        yield Unread("--", "what follows -- is no flag")
     for sign, source in pairwise(word.text for word in command.tail):
         if sign == "<" and not source.startswith("/dev/"):
             yield Unread(source, f"the shell takes <{source[:60]} for a file to read", False)

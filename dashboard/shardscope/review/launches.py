@@ -55,6 +55,7 @@ class SavedCommand(_Section):
     mounts: dict[str, str] = {}
     node: str = ""
     claimed: float = 0
+    others_gpus: tuple[str, ...] = ()
     manifest_needs: dict[str, str] = {}
     unread: tuple[Unread, ...] = ()
     remarks: tuple[str, ...] = ()
