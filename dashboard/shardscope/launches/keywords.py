@@ -122,7 +122,7 @@ def _doubtful_keywords(engine: str, settings: Mapping[str, Any], *, is_llm: bool
     """A keyword meets no parser: its value is not converted, and one that only a server takes is a TypeError."""
     for key, value in settings.items():
         flag = _flag_for(engine, key)[1]
-        if flag is None or (flag.frontend and key != "chat_template"):
+        if flag is None or flag.dest != key or (flag.frontend and key != "chat_template"):
             yield Unread(key, f"the call may not take the keyword {key[:60]}", False)
         elif isinstance(value, str) and (flag.nargs == 0 or flag.type in ("int", "float", "size", "length")):
             yield Unread(key, f"{key} is given as the text {value[:40]!r}, which Python does not convert")

@@ -279,7 +279,10 @@ class Manifests:
         limit = _section(node, "resources", "limits").get("nvidia.com/gpu")
         count = as_kubernetes(_text(asked.get("nvidia.com/gpu")), {})
         options = [("--gpus", count)] if count.parts else []
-        unread = [Unread("mig", "a MIG slice's memory is not known", False)] if "/mig-" in str(asked) else []
+        others = (str(name) for name in asked if re.fullmatch(r"nvidia\.com/(?:gpu.+|mig.*)", str(name)))
+        unread = [
+            Unread(name, f"{name[:60]} is no whole GPU, and may be a MIG slice", False) for name in others
+        ]
         unread += [unread_variables("envFrom", "envFrom")] if "envFrom" in node else []
         if _text(_section(node, "resources", "requests").get("nvidia.com/gpu")) not in ("", _text(limit)):
             unread.append(

@@ -94,7 +94,7 @@ class ParsedCommand:
     def version(self) -> str:
         """The tag of an engine's own image gives the release."""
         image = OFFICIAL_IMAGE.fullmatch(self.image)
-        version = re.match(r"v?(\d{1,4}\.\d{1,4}\.\d{1,4})(?!\d)", image["tag"] or "") if image else None
+        version = re.match(r"v(\d{1,4}\.\d{1,4}\.\d{1,4})(?!\d)", image["tag"] or "") if image else None
         return version[1] if version else ""
 
     @property

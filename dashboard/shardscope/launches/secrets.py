@@ -9,7 +9,9 @@ _NAME = (
     r"(?:api[-_]?keys?|token|secret|passw(?:or)?d|credentials?|key[-_]id"
     r"|[-_.](?:key|pass|pwd|pat|auth)|(?-i:[a-z]Key))"
 )
-_SECRET_NAME = re.compile(rf"{_NAME}(?:[-_]?\d+)?$|secret|password|^key$|^--(?:api|hf-t)[a-z-]{{0,3}}$", re.I)
+_SECRET_NAME = re.compile(
+    rf"{_NAME}(?:[-_]?\d+)?$|secret|password|basicauth|^key$|^--(?:api|hf-t)[a-z-]{{0,3}}$", re.I
+)
 _SECRET_VARIABLE = re.compile(
     r"(?:^|_)(?:KEY|TOKENS?|BEARER|PASS|AUTH|CREDENTIALS?|HEADERS?|WEBHOOK|COOKIE|DSN|CONNECTION_STRING)(?:_|$)"
 )

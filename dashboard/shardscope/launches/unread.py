@@ -224,7 +224,7 @@ def _together(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
 def _placing(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
     needed, most = local_gpus(command, plan), gpus_per_node(plan.launch)
     shown, devices = command.variables.get(DEVICES), command.devices
-    if shown and shown.known and not re.fullmatch(r"(?:[\w/-]+(?:, ?|$))*", shown.text):
+    if shown and shown.known and not re.fullmatch(r"(?:(?:-?\d+|(?:GPU|MIG)-[\w/-]+)(?:, ?|$))*", shown.text):
         yield Unread(DEVICES, f"{DEVICES}={shown.text[:60]} is no list of GPUs", False)
     elif shown and not shown.known and needed > 1:
         yield Unread(DEVICES, f"the value of {DEVICES} is not known", False)
