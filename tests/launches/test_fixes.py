@@ -33,6 +33,10 @@ WRAPPERS = [
     "docker run --gpus all --entrypoint bash {image} -c 'export A=1; {program} {arguments}'",
     "containers:\n- image: {image}\n  command: [sh, -c, '{program} {arguments}']\n  resources: {{limits: {{nvidia.com/gpu: 4}}}}",
     "#SBATCH --gres=gpu:4\n{program} {arguments}",
+    "srun --gres=gpu:8 {program} {arguments}",
+    "sudo {program} {arguments}",
+    "env -i HOME=/a {program} {arguments}",
+    "sudo bash -c 'cd /a; {program} {arguments} > log'",
 ]
 RELEASES = {"vllm": ["0.16.0", "0.26.0", "0.35.0"], "sglang": ["0.5.23", "1.0.1", "0.5.10"]}
 
@@ -62,7 +66,7 @@ def at_the_gate(plan):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [4])
+@pytest.mark.parametrize("seed", [1, 4])
 def test_every_fix_read_again_gets_the_verdict_that_it_promised(seed):
     chance, count = random.Random(seed), 0
     for _ in range(30):

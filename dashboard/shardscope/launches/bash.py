@@ -420,4 +420,7 @@ class Script:
             *self._config_doubts(command),
             *(() if command.container else self._surroundings),
         )
-        self.found.append(in_job(replace(command, node=self._node), self._directives).doubting(*doubts))
+        taken = sum(len(self.found[each].gpus or ()) for each in self._running.surely if each < place)
+        self.found.append(
+            in_job(replace(command, node=self._node), self._directives, taken).doubting(*doubts)
+        )

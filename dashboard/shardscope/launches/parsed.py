@@ -177,6 +177,22 @@ class ParsedCommand:
             tail=hidden_words(self.tail),
         )
 
+    def _with_variables(self, line: list[str], settings: Mapping[str, str]) -> list[str]:
+        """Put the variables where they reach the engine: in front, unless a wrapper would drop them."""
+        if settings and not self.shell and clears_variables(self.launcher):
+            if ("env", "-i") in pairwise(line):
+                place = line.index("-i") + 1
+                return [*line[:place], *settings.values(), *line[place:]]
+            if "sudo" in line:
+                place = line.index("sudo") + 1
+                return [
+                    *settings.values(),
+                    *line[:place],
+                    f"--preserve-env={','.join(settings)}",
+                    *line[place:],
+                ]
+        return [*settings.values(), *line]
+
     def __str__(self) -> str:
         settings = {name: f"{name}={value.quoted}" for name, value in self.variables.items()}
 
@@ -198,10 +214,9 @@ class ParsedCommand:
             command = line[1:] if container.has_entrypoint else line
             line = [joined(container.runner), *options, container.image.quoted, *command]
         else:
-            names = [name for name in settings if name.isidentifier()]
-            if names and "sudo" in line and clears_variables(self.launcher):
-                line.insert(line.index("sudo") + 1, f"--preserve-env={','.join(names)}")
-            line = [*(settings[name] for name in names), *line]
+            line = self._with_variables(
+                line, {name: each for name, each in settings.items() if name.isidentifier()}
+            )
         return " ".join(filter(None, [*line, joined(self.tail)]))
 
 

@@ -26,9 +26,13 @@ def _is_step(command: ParsedCommand) -> bool:
     return any(word.text in ("srun", "salloc") for word in command.launcher)
 
 
-def in_job(command: ParsedCommand, directives: Words) -> ParsedCommand:
-    """A step's own request comes before the job's. What a task gets limits only a step."""
-    found = (_is_step(command) and _request(command.launcher)) or _request(directives)
+def in_job(command: ParsedCommand, directives: Words, taken: int) -> ParsedCommand:
+    """A step's own request comes before the job's, and gets other GPUs than the `taken` ones of running steps.
+
+    What a task gets limits only a step.
+    """
+    of_step = _request(command.launcher) if _is_step(command) else None
+    found = of_step or _request(directives)
     own = joined(command.launcher)
     options = f"{joined(directives)} {own}"
     if (
@@ -46,7 +50,8 @@ def in_job(command: ParsedCommand, directives: Words) -> ParsedCommand:
     count = found[1]["count"] or "1"
     if not re.fullmatch("[0-9]{1,4}", count):
         return command.doubting(Unread("--gres", f"the job's GPUs, {count[:60]}, are not known", False))
-    return replace(command, gpus=tuple(first_gpus(count)))
+    first = taken if of_step else 0
+    return replace(command, gpus=tuple(map(str, range(first, first + int(count)))))
 
 
 def asking_for(command: ParsedCommand, count: int) -> ParsedCommand | None:
