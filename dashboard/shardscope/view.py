@@ -104,10 +104,10 @@ def answers(plan: Plan | None = None) -> Viewable:
 
     >>> component = ss.view.answers()
     """
-    from shardscope.app.tabs.live.answers import Answers
+    from shardscope.app.tabs.live.answers import AnswersSection
 
     selection = Selection(dark=_dark()) if plan is None else _state(plan)
-    return framed(Answers(selection, _access()), dark=selection.dark)
+    return framed(AnswersSection(selection, _access()), dark=selection.dark)
 
 
 def toy_matrix() -> Viewable:

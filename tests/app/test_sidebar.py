@@ -5,7 +5,7 @@ import shardscope as ss
 from shardscope.app.choices import DEFAULT, OTHER, choices
 from shardscope.app.sidebar import Sidebar
 from shardscope.app.state import State
-from shardscope.app.tabs.launch.what_if import WhatIf
+from shardscope.app.tabs.launch.what_if import WhatIfCard
 from shardscope.engines.options import OPTIONS
 
 
@@ -49,7 +49,7 @@ def test_uploads_of_one_architecture_are_told_apart_by_size_and_format():
 
 
 def test_the_what_if_form_shows_the_format_that_is_applied():
-    form = WhatIf(
+    form = WhatIfCard(
         State(ss.plan(ss.load_model("Qwen3-32B", quantize="int4_group", block=(1, 64)), gpu="h100"))
     )
     form.draw()

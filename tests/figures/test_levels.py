@@ -11,7 +11,7 @@ import shardscope as ss
 from shardscope.advice.examples import EXAMPLES
 from shardscope.figures.elements import matrix_figure, memory_figure, model_figure
 from shardscope.figures.matrix.heat import heat_of, regions_of
-from shardscope.figures.matrix.value import outcomes
+from shardscope.figures.matrix.value import decodings
 from shardscope.figures.picture import picture_scene
 from shardscope.figures.place import PLACE_READERS, Cell, Colour, Place, View, Zoom
 from shardscope.figures.sight import MOST_VALUES, sight_of
@@ -121,7 +121,7 @@ def test_the_value_level_multiplies_the_bits_that_it_shows():
     )
     code = torch.tensor(int(bits, 2), dtype=torch.uint8).view(torch.float8_e4m3fn).item()
     own, before = tile.scales[tile.index(300, 140)], tile.scales[tile.index(255, 140)]
-    found = {each.title: each for each in outcomes(sight, tile)}
+    found = {each.title: each for each in decodings(sight, tile)}
     assert own != before
     assert found["Split naively"].weight == pytest.approx(code * before)
     for title in ("As stored", "Scales refined", "Cut anew and padded", "Expert parallel"):

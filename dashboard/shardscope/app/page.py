@@ -8,7 +8,7 @@ from panel.io.resources import get_dist_path
 from panel.util import edit_readonly
 
 from shardscope.app.address import Address
-from shardscope.app.keeper import Keeper
+from shardscope.app.browser_storage import BrowserStorage
 from shardscope.app.notices import LinkNote, Notices
 from shardscope.app.sidebar import Sidebar
 from shardscope.app.state import State
@@ -31,8 +31,8 @@ def page() -> pmui.Page:
     state = State()
     address = Address(state, pn.state.location.search if pn.state.location else "")
     tabs = Tabs(state)
-    keeper = Keeper(state, tabs.board, address.uploads_restored)
-    parts = Notices(state), keeper, tabs, address, EchoGuard(), SelectGuard()
+    storage = BrowserStorage(state, tabs.board, address.uploads_restored)
+    parts = Notices(state), storage, tabs, address, EchoGuard(), SelectGuard()
     main = pn.Column(*parts, margin=(8, 12), sizing_mode="stretch_width")
     # Panel 1.9.4 caps a column at the window's height, which would squeeze the cards inside it.
     main.styles = {"max-height": "none"}

@@ -21,13 +21,13 @@ class _Integer(click.ParamType):
         return click.INT(re.sub(r"\.0+$", "", str(value)), param, ctx)
 
 
-class Option(click.Option):
+class OptionWithHeading(click.Option):
     def __init__(self, *names: Any, heading: str = "Options", **settings: Any) -> None:
         super().__init__(*names, **settings)
         self.heading = heading
 
 
-class Command(click.Command):
+class CommandWithHeadings(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for parameter in self.get_params(ctx):
@@ -47,8 +47,8 @@ class Command(click.Command):
             ctx.exit(130)  # Click's own 1 would pass for a verdict.
 
 
-command = partial(click.command, cls=Command)
-option = partial(click.option, cls=Option)
+command = partial(click.command, cls=CommandWithHeadings)
+option = partial(click.option, cls=OptionWithHeading)
 integer = partial(option, type=_Integer())
 flag = partial(option, is_flag=True)
 

@@ -24,7 +24,7 @@ _HTML = macros(__file__, Status=Status, GIB=GIB, MARKS=MARKS, NEAR=NEAR)
 
 
 @dataclass(frozen=True)
-class LayoutMap:
+class DrawnMap:
     html: Html
     choices: dict[str, tuple[Layout, str]]
     """Each button's action opens this layout and weight. An empty weight is the worst one."""
@@ -39,7 +39,7 @@ def layout_map(
     timings: pd.DataFrame | None = None,
     detailed: bool = True,
     live: bool = False,
-) -> LayoutMap:
+) -> DrawnMap:
     """A `detailed` map has every layout, the weights at fault and each layer's price. A `live` one has buttons."""
     plans = layout_grid(plan, gpus)
     failing = [] if detailed else [each for each in plans if each is not plan and fails_on_heads(each)]
@@ -75,7 +75,7 @@ def layout_map(
         for each in plans
         for weight in ("", *(name for name, placed in each.weights.items() if detailed and placed.findings))
     }
-    return LayoutMap(html, choices)
+    return DrawnMap(html, choices)
 
 
 def _most_telling(plan: Plan, plans: Sequence[Plan], measured: Collection[Plan]) -> list[Plan]:

@@ -10,7 +10,7 @@ from shardscope.core.numbers import listed
 from shardscope.engines.options import LAYOUT, OPTIONS, own_flags
 from shardscope.measurements.sweep.files import sweep_of
 from shardscope.planning.plan import Plan
-from shardscope.review.need import Need
+from shardscope.review.requirement import Requirement
 from shardscope.review.review import LETTERS
 
 
@@ -21,7 +21,7 @@ class Certainty(NamedTuple):
 
 def certainty(plans: Sequence[Plan], letter: str, gpus: int) -> Certainty:
     """`letter` is that of the recommended candidate, if there is one."""
-    need, plan = Need.of(plans, gpus), plans[max(0, LETTERS.find(letter))]
+    need, plan = Requirement.of(plans, gpus), plans[max(0, LETTERS.find(letter))]
     ranges = [
         f"{name} holds {listed((f'{count:,}' for count in dict.fromkeys(ends)), 'to')}"
         for name, each in zip(LETTERS, plans, strict=False)
@@ -45,7 +45,7 @@ def certainty(plans: Sequence[Plan], letter: str, gpus: int) -> Certainty:
     return Certainty(lines, _sweep_commands(sweep.plans, need))
 
 
-def _sweep_commands(plans: Sequence[Plan], need: Need) -> str:
+def _sweep_commands(plans: Sequence[Plan], need: Requirement) -> str:
     """Write a command for each checkpoint. Candidates that flags cannot name are swept from the saved review."""
     commands: dict[str, None] = {}
     is_searched = need.words and not all(map(need.shortfall, plans))

@@ -35,7 +35,7 @@ _BACKEND_NAMES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
+class TableCell:
     text: str
     detail: str = ""
     status: Status | None = None
@@ -50,7 +50,7 @@ class Cell:
 @dataclass(frozen=True, slots=True)
 class Row:
     label: str
-    cells: tuple[Cell, ...]
+    cells: tuple[TableCell, ...]
     kind: str = ""
     """This says what its numbers are: computed, estimated, or the conditions of a measurement."""
 
@@ -77,7 +77,7 @@ def rows(
 ) -> list[Row]:
     first = plans[0]
 
-    def row(label: str, kind: str, cell: Callable[[Plan], Cell]) -> Row:
+    def row(label: str, kind: str, cell: Callable[[Plan], TableCell]) -> Row:
         return Row(label, _marked([cell(plan) for plan in plans]), kind)
 
     return [
@@ -109,16 +109,16 @@ def titles(plans: Sequence[Plan]) -> list[str]:
     return [", ".join(words) for words in zip(*chosen, strict=True)]
 
 
-_CACHE_SETTINGS: dict[str, tuple[str, Callable[[Plan], Cell]]] = {
-    "memory_fraction": ("Memory limit", lambda plan: Cell(f"{plan.memory_fraction * 100:g}% of memory")),
-    "max_model_len": ("Context", lambda plan: Cell(f"{plan.max_model_len:,} tokens")),
-    "requests": ("Users", lambda plan: Cell(counted(plan.launch.cache.requests, "user"))),
+_CACHE_SETTINGS: dict[str, tuple[str, Callable[[Plan], TableCell]]] = {
+    "memory_fraction": ("Memory limit", lambda plan: TableCell(f"{plan.memory_fraction * 100:g}% of memory")),
+    "max_model_len": ("Context", lambda plan: TableCell(f"{plan.max_model_len:,} tokens")),
+    "requests": ("Users", lambda plan: TableCell(counted(plan.launch.cache.requests, "user"))),
 }
 """The rows of these options have words of their own. A row is shown only where the plans differ in it."""
 _SHOWN_ELSEWHERE = ("kv_cache_dtype", "dcp", "max_num_seqs", "max_num_batched_tokens")
 
 
-def _option_cell(option: Option, plan: Plan) -> Cell:
+def _option_cell(option: Option, plan: Plan) -> TableCell:
     value = plan.launch.options[option.name]
     words = (
         option.unset
@@ -127,21 +127,23 @@ def _option_cell(option: Option, plan: Plan) -> Cell:
         if option.type is bool
         else option.write(value)
     )
-    return Cell(f"{option.label.lower()}: {words}")
+    return TableCell(f"{option.label.lower()}: {words}")
 
 
-def _settings(plans: Sequence[Plan]) -> dict[str, Callable[[Plan], Cell]]:
-    settings: dict[str, Callable[[Plan], Cell]] = {
-        "Model": lambda plan: Cell(_model(plan, plans)),
-        "Format": lambda plan: Cell(_format(plan)),
-        "GPU": lambda plan: Cell(f"{plan.gpu.name}, {gib(plan.gpu.memory_bytes)}"),
-        "Layout": lambda plan: Cell(f"{plan.label.partition(',')[0]} on {counted(plan.layout.gpus, 'GPU')}"),
-        "Engine": lambda plan: Cell(plan.release.label),
-        "Back ends": lambda plan: Cell(_forced(plan) or "automatic"),
+def _settings(plans: Sequence[Plan]) -> dict[str, Callable[[Plan], TableCell]]:
+    settings: dict[str, Callable[[Plan], TableCell]] = {
+        "Model": lambda plan: TableCell(_model(plan, plans)),
+        "Format": lambda plan: TableCell(_format(plan)),
+        "GPU": lambda plan: TableCell(f"{plan.gpu.name}, {gib(plan.gpu.memory_bytes)}"),
+        "Layout": lambda plan: TableCell(
+            f"{plan.label.partition(',')[0]} on {counted(plan.layout.gpus, 'GPU')}"
+        ),
+        "Engine": lambda plan: TableCell(plan.release.label),
+        "Back ends": lambda plan: TableCell(_forced(plan) or "automatic"),
         "Cache type": _cache_type,
     }
     if any(map(batch_limits, plans)):
-        settings["Limits of a step"] = lambda plan: Cell(batch_limits(plan) or "the release's own")
+        settings["Limits of a step"] = lambda plan: TableCell(batch_limits(plan) or "the release's own")
     for option in options_in(MEMORY):
         varies = any(plan.chosen[option.name] != plans[0].chosen[option.name] for plan in plans)
         if varies and option.name not in _SHOWN_ELSEWHERE:
@@ -175,45 +177,45 @@ def _forced(plan: Plan) -> str:
     )
 
 
-def _cache_type(plan: Plan) -> Cell:
+def _cache_type(plan: Plan) -> TableCell:
     if not plan.launch.has_fp8_cache:
-        return Cell(plan.cache_type)
+        return TableCell(plan.cache_type)
     by = "a flag" if plan.launch.cache.kv_cache_dtype == "fp8" else "the checkpoint"
-    return Cell("FP8", f"{by} turns it on; it changes the output")
+    return TableCell("FP8", f"{by} turns it on; it changes the output")
 
 
-def _verdict(plan: Plan) -> Cell:
+def _verdict(plan: Plan) -> TableCell:
     status, word = plan.outcome
-    return Cell(word.capitalize(), plan.verdict, status)
+    return TableCell(word.capitalize(), plan.verdict, status)
 
 
-def _memory(plan: Plan, first: Plan) -> Cell:
+def _memory(plan: Plan, first: Plan) -> TableCell:
     if plan.memory is None:
-        return Cell(NOTHING)
+        return TableCell(NOTHING)
     held = plan.memory.fullest.total
     extra = held - first.memory.fullest.total if first.memory else 0
     against = f"; {gib(abs(extra))} {'more' if extra > 0 else 'less'} than A" if abs(extra) >= 2**26 else ""
     supposing = ", if it loaded" if plan.status is Status.REFUSED else ""
-    return Cell(gib(held), f"of {gib(plan.memory.budget_bytes)} usable{supposing}{against}")
+    return TableCell(gib(held), f"of {gib(plan.memory.budget_bytes)} usable{supposing}{against}")
 
 
-def _padding(plan: Plan) -> Cell:
+def _padding(plan: Plan) -> TableCell:
     if plan.memory is None:
-        return Cell(NOTHING)
+        return TableCell(NOTHING)
     held = plan.memory.fullest
     if not held.padding:
-        return Cell("none")
+        return TableCell("none")
     share = held.padding / held.total
-    return Cell(
+    return TableCell(
         gib(held.padding), f"{f'{share:.1%}' if share >= 0.001 else 'under 0.1%'} of the rank's weights"
     )
 
 
-def _cache(plan: Plan) -> Cell:
+def _cache(plan: Plan) -> TableCell:
     tokens = plan.memory.cache_tokens if plan.memory and plan.comes_up else None
     if not (plan.memory and tokens):
-        return Cell(NOTHING)
-    return Cell(f"{float(f'{tokens:.3g}'):,.0f} tokens", f"room for {capacity(plan.memory)}")
+        return TableCell(NOTHING)
+    return TableCell(f"{float(f'{tokens:.3g}'):,.0f} tokens", f"room for {capacity(plan.memory)}")
 
 
 def _prices(prices: Sequence[Price | None]) -> Iterator[Row]:
@@ -222,18 +224,18 @@ def _prices(prices: Sequence[Price | None]) -> Iterator[Row]:
         return
     has_experts = any(price.traffic.expert_tokens for price in known)
     for index in range(0 if has_experts else 1, len(known[0].figures)):
-        cells = [_figure(price.figures[index]) if price else Cell(NOTHING) for price in prices]
+        cells = [_figure(price.figures[index]) if price else TableCell(NOTHING) for price in prices]
         yield Row(
             known[0].figures[index].label, _marked(cells), f"one layer, {counted(known[0].tokens, 'token')}"
         )
 
 
-def _figure(figure: Figure) -> Cell:
+def _figure(figure: Figure) -> TableCell:
     timed = figure.kind == "published" and "µs" in figure.text
-    return Cell(figure.text, figure.detail, source=SOURCE if timed else "")
+    return TableCell(figure.text, figure.detail, source=SOURCE if timed else "")
 
 
-def _marked(cells: Sequence[Cell]) -> tuple[Cell, ...]:
+def _marked(cells: Sequence[TableCell]) -> tuple[TableCell, ...]:
     return tuple(replace(cell, differs=cell.text != cells[0].text) for cell in cells)
 
 
@@ -258,7 +260,7 @@ def _throughput(plans: Sequence[Plan], runs: pd.DataFrame | None) -> Iterator[Ro
             cells[contest.winner] = replace(won, text=f"{won.text}: {contest.verdict}")
         yield Row("Throughput", tuple(cells), f"{key.workload}, {key.load}")
     cells = [
-        Cell("see above")
+        TableCell("see above")
         if any(key in each for key in shared)
         else _measured(plan, next(iter(results), None), conditions=True)
         for plan, each, results in zip(plans, measured, found, strict=True)
@@ -285,9 +287,9 @@ def _shared_conditions(measured: Sequence[dict[_Conditions, Result]]) -> list[_C
     return [key for key, count in counts.most_common(MOST_WORKLOADS) if count > 1]
 
 
-def _measured(plan: Plan, result: Result | None, *, conditions: bool = False) -> Cell:
+def _measured(plan: Plan, result: Result | None, *, conditions: bool = False) -> TableCell:
     if result is None:
-        return Cell("not measured")
+        return TableCell("not measured")
     unrecorded = {"back ends": _forced(plan), "what-if changes": changes_made(plan.model)}
     differences = [each for each in result.differs if each != result.caveat]
     differences += [f"{what} not recorded" for what, used in unrecorded.items() if used]
@@ -298,7 +300,7 @@ def _measured(plan: Plan, result: Result | None, *, conditions: bool = False) ->
         f"{result.failed:,} requests failed" if result.failed else "",
         result.kind + (f", near match: {'; '.join(differences)}" if differences else ""),
     ]
-    return Cell(result.marked, "; ".join(filter(None, details)), result=result)
+    return TableCell(result.marked, "; ".join(filter(None, details)), result=result)
 
 
 def sources(compared: Sequence[Row]) -> list[str]:

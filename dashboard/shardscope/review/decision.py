@@ -24,11 +24,11 @@ from shardscope.measurements.serving.contest import Contest, contests
 from shardscope.model.what_if import needs_new_checkpoint
 from shardscope.planning.plan import Plan
 from shardscope.review.comparison import titles
-from shardscope.review.need import Need
+from shardscope.review.requirement import Requirement
 from shardscope.review.review import LETTERS, Review
 
 
-class Alternative(NamedTuple):
+class TradeOff(NamedTuple):
     letter: str
     title: str
     gains: str
@@ -43,12 +43,12 @@ class Decision:
     headline: str
     command: str
     reasons: tuple[str, ...]
-    alternatives: tuple[Alternative, ...]
+    alternatives: tuple[TradeOff, ...]
 
 
 def decide(review: Review) -> Decision:
     plans = [each.plan for each in review.compared]
-    need, names = Need.of(plans, review.gpus), titles(plans)
+    need, names = Requirement.of(plans, review.gpus), titles(plans)
     best, contest = _best(review, plans, need)
     chosen = next((index for index, each in enumerate(review.compared) if each.chosen), best)
     first = plans[chosen or 0]
@@ -68,7 +68,7 @@ def decide(review: Review) -> Decision:
     if need.words and not need.shortfall(first) and not contest:
         reasons += _beyond_the_candidates(first, first, need, review.tokens)
     alternatives = (
-        Alternative(LETTERS[index], names[index], *_trade(plan, first, need, review.tokens))
+        TradeOff(LETTERS[index], names[index], *_trade(plan, first, need, review.tokens))
         for index, plan in enumerate(plans)
         if index != chosen
     )
@@ -92,7 +92,7 @@ def _is_comparable(plan: Plan, other: Plan) -> bool:
     )
 
 
-def _best(review: Review, plans: Sequence[Plan], need: Need) -> tuple[int | None, Contest | None]:
+def _best(review: Review, plans: Sequence[Plan], need: Requirement) -> tuple[int | None, Contest | None]:
     """Return the best candidate, and the contest that it won if a measurement decided.
 
     Of checkpoints or GPUs that do equally well, the one that the review names first is taken.
@@ -111,7 +111,7 @@ def _best(review: Review, plans: Sequence[Plan], need: Need) -> tuple[int | None
     return plans.index(best), None
 
 
-def _about(plan: Plan, need: Need) -> Iterator[str]:
+def _about(plan: Plan, need: Requirement) -> Iterator[str]:
     if shortfall := need.shortfall(plan):
         yield f"It misses the need: it {shortfall}."
     elif need.words:
@@ -126,7 +126,7 @@ def _about(plan: Plan, need: Need) -> Iterator[str]:
 
 
 def _against_the_rest(
-    plans: Sequence[Plan], chosen: int, need: Need, contest: Contest | None, tokens: int
+    plans: Sequence[Plan], chosen: int, need: Requirement, contest: Contest | None, tokens: int
 ) -> Iterator[str]:
     best = plans[chosen]
     rivals = {LETTERS[i]: plan for i, plan in enumerate(plans) if i != chosen and not need.shortfall(plan)}
@@ -155,7 +155,7 @@ def _against_the_rest(
     yield from (why.format(listed(letters)) for why, letters in groups.items())
 
 
-def _beyond_the_candidates(base: Plan, best: Plan | None, need: Need, tokens: int) -> list[str]:
+def _beyond_the_candidates(base: Plan, best: Plan | None, need: Requirement, tokens: int) -> list[str]:
     """Name a layout that is better than every candidate or, if there is none for the need, what comes closest."""
     if need.gpus > MAX_SEARCH_GPUS:
         return []
@@ -171,7 +171,7 @@ def _beyond_the_candidates(base: Plan, best: Plan | None, need: Need, tokens: in
     return [f"{found[0].label} {'would rank higher' if best else 'would'}, and is not among the candidates."]
 
 
-def _trade(plan: Plan, best: Plan, need: Need, tokens: int) -> tuple[str, str]:
+def _trade(plan: Plan, best: Plan, need: Requirement, tokens: int) -> tuple[str, str]:
     """Return what `plan` would gain over `best`, and what it would cost."""
     shortfall = need.shortfall(plan)
     if not plan.comes_up:
@@ -195,7 +195,7 @@ def _trade(plan: Plan, best: Plan, need: Need, tokens: int) -> tuple[str, str]:
         costs.append(f"{gib(plan.padding_bytes or 0)} of padding a rank")
     if plan.status is Status.REFINED and best.status is Status.ALIGNED:
         costs.append("cut blocks, whose scales the engine refines")
-    return _sentence(list(_advantages(plan, best, need, tokens))), _sentence(costs)
+    return _as_sentence(list(_advantages(plan, best, need, tokens))), _as_sentence(costs)
 
 
 def _new_drawbacks(plan: Plan, best: Plan) -> list[str]:
@@ -203,7 +203,7 @@ def _new_drawbacks(plan: Plan, best: Plan) -> list[str]:
     return [phrase for phrase, is_shared in zip(drawbacks(plan), shared, strict=True) if not is_shared]
 
 
-def _advantages(plan: Plan, best: Plan, need: Need, tokens: int) -> Iterator[str]:
+def _advantages(plan: Plan, best: Plan, need: Requirement, tokens: int) -> Iterator[str]:
     held, against = need.held_by(plan), need.held_by(best)
     if held > against * (1 + TIE) and (need.length or plan.max_model_len == best.max_model_len):
         yield f"room for {counted(held, 'user')}, against {against:,}"
@@ -231,6 +231,6 @@ def _cost_ratio(plan: Plan, other: Plan, tokens: int) -> float:
     return cost_of(plan, tokens).total / cost_of(other, tokens).total
 
 
-def _sentence(phrases: Sequence[str]) -> str:
+def _as_sentence(phrases: Sequence[str]) -> str:
     text = "; ".join(phrases) or "nothing that the evidence shows"
     return f"{text[0].upper()}{text[1:]}."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shardscope.core.findings import Status
 from shardscope.core.html import Html, macros, stylesheet
+from shardscope.figures.markup import finding_line
 from shardscope.figures.picture import picture_scene
 from shardscope.figures.place import Place, Zoom
 from shardscope.figures.sight import Sight, sight_of
@@ -12,7 +13,6 @@ from shardscope.figures.theme import css_variables
 from shardscope.review.answer import answer_html
 from shardscope.review.comparison import rows, sources, titles
 from shardscope.review.decision import decide
-from shardscope.review.markup import finding_line
 from shardscope.review.review import LETTERS, Candidate, Review, printable
 from shardscope.review.table import LEGEND, STYLESHEET, table_html, title_html
 

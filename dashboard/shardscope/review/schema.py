@@ -126,10 +126,10 @@ def validated(document: dict[str, Any]) -> SavedReview:
     try:
         return SavedReview.model_validate(document)
     except ValidationError as error:
-        raise ShardscopeError(_sentence(error.errors()[0])) from None
+        raise ShardscopeError(_problem_of(error.errors()[0])) from None
 
 
-def _sentence(error: ErrorDetails) -> str:
+def _problem_of(error: ErrorDetails) -> str:
     """Word the error as in 'In `candidates[1].options`: `ep` is missing.'"""
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
     section, _, field = path[1:].rpartition(".")

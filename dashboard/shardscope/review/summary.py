@@ -7,9 +7,9 @@ from shardscope.figures.charts.capacity import requests_by_length
 from shardscope.figures.theme import MARKS
 from shardscope.planning.plan import Plan
 from shardscope.review.certainty import certainty
-from shardscope.review.comparison import NOTHING, Cell, Row, rows, sources, titles
+from shardscope.review.comparison import NOTHING, Row, TableCell, rows, sources, titles
 from shardscope.review.decision import decide
-from shardscope.review.need import Need
+from shardscope.review.requirement import Requirement
 from shardscope.review.review import LETTERS, Review, printable
 from shardscope.review.table import LEGEND, command_caveat
 
@@ -41,7 +41,7 @@ def _answer(review: Review, names: list[str]) -> Iterator[str]:
     if decision.command:
         yield _fenced(decision.command)
     yield "\n".join(f"- {_text(reason)}" for reason in decision.reasons)
-    yield from _capacity(plans, names, Need.of(plans, review.gpus))
+    yield from _capacity(plans, names, Requirement.of(plans, review.gpus))
     if decision.alternatives:
         trades = ([f"{each.letter}: {each.title}", each.gains, each.costs] for each in decision.alternatives)
         yield _table(
@@ -54,7 +54,7 @@ def _answer(review: Review, names: list[str]) -> Iterator[str]:
         yield _fenced(known.sweep)
 
 
-def _capacity(plans: list[Plan], names: list[str], need: Need) -> Iterator[str]:
+def _capacity(plans: list[Plan], names: list[str], need: Requirement) -> Iterator[str]:
     """A pull request shows no picture that is not uploaded, so the chart's points stand in a table."""
     held = [requests_by_length(plan, need.length) for plan in plans]
     if lengths := sorted({length for each in held for length in each}):
@@ -86,7 +86,7 @@ def _row(row: Row) -> list[str]:
     return [label, *map(_cell, row.cells)]
 
 
-def _cell(cell: Cell) -> str:
+def _cell(cell: TableCell) -> str:
     # The verdict's sentence stands under the table, where it has room.
     text = f"{MARKS[cell.status]} {cell.text}" if cell.status else _text(cell.text)
     detail = f"<br>{_text(cell.detail)}" if cell.detail and not cell.status else ""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from shardscope.core.findings import Status
 from shardscope.core.html import Html, macros, stylesheet
+from shardscope.figures.markup import status_label
 from shardscope.measurements.price import LEFT_OUT
 from shardscope.planning.plan import Plan
 from shardscope.review.comparison import Row, titles
-from shardscope.review.markup import status_label
 from shardscope.review.review import LETTERS
 
 STYLESHEET = stylesheet(__file__, "review.css")

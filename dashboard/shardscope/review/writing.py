@@ -64,7 +64,7 @@ def review_text(review: Review) -> str:
     check_nesting(document, "The review")
     head = json.dumps(document, indent=2, ensure_ascii=False)
     head = _STRING_OR_CONSTANT.sub(_as_json, head)
-    # The page's keeper.js joins one text's measurements to the start of another, so they must come last.
+    # browser_storage.js joins one text's measurements to the start of another, so they must come last.
     tables = f'"runs": {_rows(to_records(review.runs))},\n  "timings": {_rows(to_records(review.timings))}'
     if answers := answer_records(each.plan for each in (*review.candidates, review.view)):
         tables = f'"answers": {_rows(answers)},\n  {tables}'

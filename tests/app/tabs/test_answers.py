@@ -6,7 +6,7 @@ import pytest
 
 from shardscope.app.access import Access
 from shardscope.app.selection import Selection
-from shardscope.app.tabs.live.answers import Answers
+from shardscope.app.tabs.live.answers import AnswersSection
 from tests.kernels.evaluation.tiny_models import tiny_model
 from tests.kernels.plans import minimax
 
@@ -16,14 +16,14 @@ def submit(answers, action, **fields):
 
 
 def asked(model, access):
-    answers = Answers(Selection(), access)
+    answers = AnswersSection(Selection(), access)
     submit(answers, "ask", model=str(model), tp="2")
     return answers
 
 
 def test_it_opens_on_the_cut_and_follows_the_engine_but_not_the_layout():
     selection = Selection(plan=minimax())
-    answers = Answers(selection, Access())
+    answers = AnswersSection(selection, Access())
     assert answers._cards.html.count('<i class="wrong" style') == 4
     assert "vLLM 0.35.0 refuses" in answers._cards.html
     answers._result = kept = answers._so_far

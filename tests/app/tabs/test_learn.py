@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from shardscope.advice.examples import EXAMPLES
-from shardscope.app.tabs.learn.cases import case_of
+from shardscope.app.tabs.learn.lessons import lesson_of
 from shardscope.app.tabs.learn.terms import TERMS
 from shardscope.app.tabs.learn.toy import outcome
 from shardscope.figures.teaching.toy import shard_toy
@@ -47,7 +47,7 @@ def test_the_toy_says_what_happened(tp, remedy, status, words):
     ],
 )
 def test_each_case_ends_as_its_prose_says(name, statuses):
-    case = case_of(CASES[name])
+    case = lesson_of(CASES[name])
     assert [attempt.status for attempt in case.attempts] == statuses.split()
     assert all(bool(attempt.engine_error) == (attempt.status == "refused") for attempt in case.attempts)
     assert set(case.terms) <= set(TERMS)
@@ -62,14 +62,14 @@ def test_each_case_ends_as_its_prose_says(name, statuses):
     ],
 )
 def test_the_release_that_the_prose_names_is_where_the_verdict_turns(name, before, first):
-    plan, case = CASES[name].plan(), case_of(CASES[name])
+    plan, case = CASES[name].plan(), lesson_of(CASES[name])
     findings = [[one.rule for one in plan.replace(engine=f"vllm=={v}").findings] for v in (before, first)]
     assert findings[0] != findings[1]
     assert f"From {first[:-2]}" in " ".join([*case.paragraphs, *(case.correction or ())])
 
 
 def test_changing_tp_leaves_the_incomplete_group():
-    strips = [attempt.strip for attempt in case_of(CASES["activation-groups"]).attempts[:2]]
+    strips = [attempt.strip for attempt in lesson_of(CASES["activation-groups"]).attempts[:2]]
     assert [(strip.length, strip.block, strip.faulty) for strip in strips] == [(704, 128, (5,))] * 2
 
 

@@ -10,8 +10,8 @@ import panel as pn
 from panel.io import hold
 
 from shardscope.core.html import Html, html, macros, stylesheet
+from shardscope.figures.markup import finding_line, status_label
 from shardscope.figures.theme import MARKS, MEANINGS, css_variables
-from shardscope.review.markup import finding_line, status_label
 
 CONTROL: dict[str, Any] = {"size": "small", "margin": (8, 8, 4, 0)}
 _SELECT_CSS = stylesheet(__file__, "select.css")

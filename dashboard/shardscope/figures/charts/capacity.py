@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.numbers import counted
-from shardscope.figures.charts.drawing import Axis, Drawing, Line, Mark, Word
+from shardscope.figures.charts.drawing import Axis, Caption, Drawing, Line, Mark
 from shardscope.figures.theme import palette
 from shardscope.planning.plan import Plan
 
@@ -48,7 +48,7 @@ def capacity_marks(plans: Sequence[Plan], labels: Sequence[str], dark: bool) -> 
             Line([x.limits[0], length, length], [users, users, y.limits[0]], colours.ink, 1, "dashed")
         )
         marks.append(Mark(length, users, "Required", colours.ink, colours.surface, "star", 16, "Required"))
-        words.append(Word(length, users, f"Need: {users:,} × {length:,}", colours.ink, "right", "top"))
+        words.append(Caption(length, users, f"Need: {users:,} × {length:,}", colours.ink, "right", "top"))
     return x, y, lines, marks, words
 
 

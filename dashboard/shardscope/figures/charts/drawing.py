@@ -45,7 +45,7 @@ class Line(NamedTuple):
     dash: str = "solid"
 
 
-class Word(NamedTuple):
+class Caption(NamedTuple):
     x: float
     y: float
     text: str
@@ -54,7 +54,7 @@ class Word(NamedTuple):
     baseline: str = "bottom"
 
 
-Drawing = tuple[Axis, Axis, list[Line], list[Mark], list[Word]]
+Drawing = tuple[Axis, Axis, list[Line], list[Mark], list[Caption]]
 
 
 def chart_scene(drawing: Drawing, *, width: int, height: int, dark: bool) -> Scene:

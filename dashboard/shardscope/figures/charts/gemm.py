@@ -1,7 +1,7 @@
 """Measured GEMM speed against shard size, under the GPU profile's peak."""
 
 from shardscope.core.html import Html
-from shardscope.figures.charts.drawing import Axis, Line, Mark, Word
+from shardscope.figures.charts.drawing import Axis, Caption, Line, Mark
 from shardscope.figures.charts.parts import Chart, engine_colour, picked_out, timing_notes
 from shardscope.figures.theme import palette
 from shardscope.measurements.serving.overlay import bounded
@@ -24,7 +24,7 @@ def draw_gemm_rates(chart: Chart, rates: GemmRates, dark: bool) -> None:
     if peak := rates.peak_tflops:
         lines.append(Line(x.limits, [peak, peak], colours.muted, 1, "dashed"))
         words.append(
-            Word(x.limits[0], peak, f"published peak, {bounded(peak)}", colours.muted, "left", "top")
+            Caption(x.limits[0], peak, f"published peak, {bounded(peak)}", colours.muted, "left", "top")
         )
     for engine in sorted({point.engine for point in rates.points}):
         colour = engine_colour(engine, colours)

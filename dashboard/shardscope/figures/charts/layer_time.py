@@ -3,7 +3,7 @@
 import math
 
 from shardscope.core.html import Html
-from shardscope.figures.charts.drawing import Axis, Line, Mark, Word
+from shardscope.figures.charts.drawing import Axis, Caption, Line, Mark
 from shardscope.figures.charts.parts import Chart, engine_colour, picked_out, timing_notes
 from shardscope.figures.theme import Palette, palette
 from shardscope.measurements.serving.overlay import bounded
@@ -32,7 +32,7 @@ def draw_layer_times(chart: Chart, times: LayerTimes, dark: bool) -> None:
         lines, words = [band], [caption]
     for point, baseline in zip(mine, ("bottom", "top"), strict=False):
         time, colour = point.microseconds, engine_colour(point.engine, colours)
-        words.append(Word(point.width, time, bounded(time), colour, baseline=baseline))
+        words.append(Caption(point.width, time, bounded(time), colour, baseline=baseline))
     bottom, top = y.limits
     tick = bottom, bottom * (top / bottom) ** (1 / 30)
     lines += [Line([edge, edge], tick, colours.muted, 1) for edge in range(step, int(limits[1]), step)]

@@ -13,7 +13,7 @@ from bokeh.models import NumeralTickFormatter
 
 from shardscope.core.html import Html, html
 from shardscope.core.numbers import round_up
-from shardscope.figures.charts.drawing import Axis, Line, Mark, Word
+from shardscope.figures.charts.drawing import Axis, Caption, Line, Mark
 from shardscope.figures.theme import FONT, Palette, style
 
 # Bokeh escapes the fields, so names and notes stay text.
@@ -49,7 +49,7 @@ class Chart:
         y: Axis,
         lines: Sequence[Line],
         marks: Sequence[Mark],
-        words: Sequence[Word],
+        words: Sequence[Caption],
         dark: bool,
         *,
         legend_columns: int = 2,
@@ -69,7 +69,7 @@ class Chart:
         y: Axis,
         lines: Sequence[Line],
         marks: Sequence[Mark],
-        words: Sequence[Word],
+        words: Sequence[Caption],
         dark: bool,
         *,
         legend_columns: int = 2,
@@ -113,9 +113,9 @@ class Chart:
             hooks=[named(f"{self._name}.marks")],
         )
 
-    def _words(self, words: Sequence[Word]) -> hv.Labels:
-        rows = self._filled("words", words, Word(math.nan, math.nan, "", "#000000"))
-        return hv.Labels(rows, ["x", "y"], list(Word._fields[2:])).opts(
+    def _words(self, words: Sequence[Caption]) -> hv.Labels:
+        rows = self._filled("words", words, Caption(math.nan, math.nan, "", "#000000"))
+        return hv.Labels(rows, ["x", "y"], list(Caption._fields[2:])).opts(
             backend="bokeh",
             text_color="colour",
             text_align="align",
@@ -210,8 +210,8 @@ def engine_colour(engine: str, colours: Palette) -> str:
     return colours.series[0 if engine.startswith("vLLM") else 1]
 
 
-def picked_out(at: float, x: Axis, y: Axis, label: str, colours: Palette) -> tuple[Line, Word]:
+def picked_out(at: float, x: Axis, y: Axis, label: str, colours: Palette) -> tuple[Line, Caption]:
     """Return a band on a logarithmic `x`, and its label, which runs towards the middle of the plot."""
     align = "right" if at**2 > math.prod(x.limits) else "left"
     band = Line([at, at], y.limits, colours.wash(colours.accent, 0.16), 22)
-    return band, Word(at, y.limits[1], label, colours.ink, align, "top")
+    return band, Caption(at, y.limits[1], label, colours.ink, align, "top")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardscope.core.html import Html, macros
-from shardscope.figures.charts.drawing import Axis, Drawing, Line, Mark, Word
+from shardscope.figures.charts.drawing import Axis, Caption, Drawing, Line, Mark
 from shardscope.figures.charts.parts import Chart
 from shardscope.figures.theme import palette
 from shardscope.measurements.readers.documents import NOT_SERVING
@@ -51,7 +51,7 @@ def serving_marks(
             size = (11 if one.present else 8) * _ENLARGED.get(shape, 1)
             marks.append(Mark(at, point.y, label, colour, fill, shape, size, *_tip(point, view)))
             if point.bound:
-                words.append(Word(at, point.y, bounded(point.y, point.bound), colour))
+                words.append(Caption(at, point.y, bounded(point.y, point.bound), colour))
         joined = [(point.x, point.y) for point in one.points if point.x and not point.result.failed]
         if len(joined) > 1:
             xs, ys = zip(*joined, strict=True)

@@ -38,7 +38,7 @@ def explain_split(placed: Placement) -> SplitExplanation:
     return explanation
 
 
-def _sentence(finding: Finding) -> str:
+def _message_of(finding: Finding) -> str:
     return re.sub(r"^the ", "The ", finding.message) + "."
 
 
@@ -101,7 +101,7 @@ def _one_shard(placed: Placement, size: int, measure: str, multiple: int) -> Spl
     else:
         zeros, headline = 0, f"{has} are not a multiple of {multiple}"
         headline += f": {whole} × {multiple} leaves {rest} over" if whole else ""
-        detail = _sentence(placed.findings[0])
+        detail = _message_of(placed.findings[0])
         needed = Units("Needed", note, "step", size, multiple, (whole,))
     held = Shares("A GPU has", f"{size} {measure}", (Share(0, size, zeros, range(1)),))
     return SplitExplanation(headline, detail, measure, (needed, held))

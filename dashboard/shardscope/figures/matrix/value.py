@@ -26,7 +26,7 @@ _FIELDS = {
 _COMPARED = ("naive", "refined", "recut", "ep")
 
 
-class Outcome(NamedTuple):
+class Decoding(NamedTuple):
     title: str
     note: str
     weight: float
@@ -34,14 +34,14 @@ class Outcome(NamedTuple):
     right: bool | None = None
 
 
-def outcomes(sight: Sight, tile: Tile) -> list[Outcome]:
+def decodings(sight: Sight, tile: Tile) -> list[Decoding]:
     """Return the weight before rounding, as it is stored, and as a GPU decodes it under each strategy."""
     (part, row, column), found = sight.cell, []
     here = tile.index(row, column)
     if tile.originals is not None:
-        found.append(Outcome("Before rounding", "in 16 bits", float(tile.originals[here])))
+        found.append(Decoding("Before rounding", "in 16 bits", float(tile.originals[here])))
     found.append(
-        Outcome("As stored", sight.weight.format.label if sight.block else "", float(tile.weights[here]))
+        Decoding("As stored", sight.weight.format.label if sight.block else "", float(tile.weights[here]))
     )
     for title, note, split in _splits(sight):
         by_rows = split.axis == "rows"
@@ -52,7 +52,7 @@ def outcomes(sight: Sight, tile: Tile) -> list[Outcome]:
         first = sight.rank_of(split, sight.cell)
         holder = f"on {gpus(range(first, first + 1))}{note and f' · {note}'}"
         product = f"{figure(number)} × {figure(scale)}" if sight.block else ""
-        found.append(Outcome(title, holder, number * scale, product, source // side == position // side))
+        found.append(Decoding(title, holder, number * scale, product, source // side == position // side))
     return found
 
 
@@ -82,7 +82,7 @@ def draw_value(scene: Scene, area: Area, sight: Sight, heat: Heat | None) -> Non
     if heat is None:
         draw_heading(scene, area, name, f"One value of {sight.weight.name}.")
         return
-    found = outcomes(sight, heat.tile)
+    found = decodings(sight, heat.tile)
     stored = next(each for each in found if each.title == "As stored").weight
     wrong = next((each for each in found if each.right is False), None)
     headline = f"{name} is {figure(stored)}" + (
@@ -99,7 +99,7 @@ def draw_value(scene: Scene, area: Area, sight: Sight, heat: Heat | None) -> Non
     body = area._replace(top=top + 12, bottom=area.bottom - 20)
     tall = min(170, max(104, body.height * 0.3))
     _draw_equation(scene, body._replace(bottom=body.top + tall), sight, heat.tile)
-    _draw_outcomes(scene, body._replace(top=body.top + tall + 12), found, stored)
+    _draw_decodings(scene, body._replace(top=body.top + tall + 12), found, stored)
     y = area.bottom - 9
     scene.write(
         area.right, y, heat.origin, room=area.width, size=11, colour=scene.colours.muted, align="right"
@@ -153,7 +153,7 @@ def _draw_equation(scene: Scene, area: Area, sight: Sight, tile: Tile) -> None:
             x += step
 
 
-def _draw_outcomes(scene: Scene, area: Area, found: list[Outcome], stored: float) -> None:
+def _draw_decodings(scene: Scene, area: Area, found: list[Decoding], stored: float) -> None:
     colours = scene.colours
     area = area._replace(bottom=min(area.bottom - 20, area.top + 64 * len(found)))
     names, sums, plot = area.columns([1.15, 1.15, 1.5], gap=10)

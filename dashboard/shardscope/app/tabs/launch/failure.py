@@ -22,7 +22,7 @@ _HTML = templates(__file__)
 _ABOVE_EXPLAIN = {"position": "absolute", "right": "0", "top": "0"}
 
 
-class Failure(Viewer):
+class FailureCard(Viewer):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state

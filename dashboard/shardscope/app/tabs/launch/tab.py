@@ -8,10 +8,10 @@ from panel.io import hold
 from panel.viewable import Viewer
 
 from shardscope.app.state import State
-from shardscope.app.tabs.launch.failure import Failure
+from shardscope.app.tabs.launch.failure import FailureCard
 from shardscope.app.tabs.launch.memory import MemoryView
 from shardscope.app.tabs.launch.options import FixTable, LayoutTable
-from shardscope.app.tabs.launch.what_if import WhatIf
+from shardscope.app.tabs.launch.what_if import WhatIfCard
 from shardscope.app.ui.kit import card, column, row
 
 _EVEN = ":host { align-self: stretch !important; height: auto !important }"
@@ -26,11 +26,11 @@ class LaunchTab(Viewer):
             MemoryView(state),
             FixTable(state),
             LayoutTable(state),
-            WhatIf(state),
+            WhatIfCard(state),
         )
         self._parts, self._tables = (memory, fixes, layouts, what_if), (fixes, layouts)
         self._column = column(
-            row(_card(Failure(state)), _card(memory), gap=8),
+            row(_card(FailureCard(state)), _card(memory), gap=8),
             *map(_card, (fixes, layouts, what_if)),
             styles={"gap": "8px"},
         )

@@ -91,7 +91,7 @@ _WORK: dict[str, Callable[[Plan, Fields], Model | Html]] = {
 }
 
 
-class WhatIf(Viewer):
+class WhatIfCard(Viewer):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state

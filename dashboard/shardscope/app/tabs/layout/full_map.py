@@ -22,7 +22,7 @@ class LayoutMap(Viewer):
     def redraw(self, *_: Any) -> None:
         self._drawing.run(self._work(), self._show)
 
-    def _work(self) -> partial[layouts.LayoutMap]:
+    def _work(self) -> partial[layouts.DrawnMap]:
         state = self._state
         prices: dict[str, Any] = {"tokens": state.tokens, "timings": state.timings} if self.detailed else {}
         return partial(
@@ -35,7 +35,7 @@ class LayoutMap(Viewer):
             **prices,
         )
 
-    def _show(self, drawn: layouts.LayoutMap) -> None:
+    def _show(self, drawn: layouts.DrawnMap) -> None:
         self._choices, self._pane.html = drawn.choices, drawn.html
 
     def _open(self, action: str) -> None:

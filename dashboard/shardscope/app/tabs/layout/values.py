@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ValuesRead:
     """With no `heat`, the geometry is drawn alone, and the other fields say why."""
 
     heat: Heat | None = None
@@ -41,7 +41,7 @@ class ValueReader:
         self._opened_as = ""
 
     def read(
-        self, sight: Sight, dark: bool, show: Callable[[Reading], object], *, download: bool = False
+        self, sight: Sight, dark: bool, show: Callable[[ValuesRead], object], *, download: bool = False
     ) -> None:
         """Call `show` with the answer, unless another read has been asked for by then."""
         self._latest = work = partial(self._read, self.checkpoint, sight, dark, download)
@@ -53,27 +53,27 @@ class ValueReader:
     def stop(self) -> None:
         self._latest = None
 
-    async def _read_later(self, work: Callable[[], Reading], show: Callable[[Reading], object]) -> None:
+    async def _read_later(self, work: Callable[[], ValuesRead], show: Callable[[ValuesRead], object]) -> None:
         async with self._turn:
             if work is self._latest:
-                reading = await asyncio.to_thread(work)
+                values_read = await asyncio.to_thread(work)
                 if work is self._latest:
-                    show(reading)
+                    show(values_read)
 
-    def _read(self, checkpoint: str, sight: Sight, dark: bool, download: bool) -> Reading:
+    def _read(self, checkpoint: str, sight: Sight, dark: bool, download: bool) -> ValuesRead:
         from shardscope.kernels.live.tile_values import CheckpointValues, SyntheticValues  # It imports torch.
 
         try:
             if not checkpoint:
                 self._opened = None
-                return Reading(heat_of(sight, SyntheticValues(), palette(dark)))
+                return ValuesRead(heat_of(sight, SyntheticValues(), palette(dark)))
             if self._opened is None or self._opened_as != checkpoint:
                 store = self._access.open_store(checkpoint)
                 self._opened, self._opened_as = CheckpointValues(store), checkpoint
             missing = self._opened.missing(regions_of(sight))
             if missing and not download:
-                return Reading(to_download=sum(size for _, _, size in missing))
+                return ValuesRead(to_download=sum(size for _, _, size in missing))
             self._opened.download(missing)
-            return Reading(heat_of(sight, self._opened, palette(dark)))
+            return ValuesRead(heat_of(sight, self._opened, palette(dark)))
         except ShardscopeError as error:
-            return Reading(problem=str(error))
+            return ValuesRead(problem=str(error))

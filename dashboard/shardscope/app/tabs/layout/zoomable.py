@@ -9,7 +9,7 @@ from panel.viewable import Viewer
 
 from shardscope.app.access import Access
 from shardscope.app.selection import Selection
-from shardscope.app.tabs.layout.values import Reading, ValueReader
+from shardscope.app.tabs.layout.values import ValueReader, ValuesRead
 from shardscope.app.ui.form import Fields, Form
 from shardscope.app.ui.kit import column, one_update, templates
 from shardscope.app.ui.picture import Picture, Point
@@ -35,7 +35,7 @@ class Zoomable(Viewer):
     def __init__(self, selection: Selection, access: Access, *, fill: bool = False) -> None:
         super().__init__()
         self._selection, self._values = selection, ValueReader(access)
-        self._reading, self._enlarged, self._naming = Reading(), 1.0, False
+        self._values_read, self._enlarged, self._naming = ValuesRead(), 1.0, False
         self._model = selection.plan.model.name
         self._bar = Form(self._submit, css=_CSS)
         self._source = Form(self._submit, css=_CSS, styles=_AT_FOOT if fill else {})
@@ -71,23 +71,23 @@ class Zoomable(Viewer):
             self._model, values.checkpoint, self._naming = self._selection.plan.model.name, "", False
         if not (sight and regions_of(sight)):
             values.stop()
-            self._show(Reading())
+            self._show(ValuesRead())
             return
         # Values that are at hand come within a frame or two, so the old picture stays for that long.
-        self._reading = waiting = Reading(waiting=True)
+        self._values_read = waiting = ValuesRead(waiting=True)
         values.read(sight, self._selection.dark, self._show, download=download)
-        if self._reading is waiting and (document := pn.state.curdoc):
+        if self._values_read is waiting and (document := pn.state.curdoc):
             if self.picture.scene is None:
                 self._show(waiting)
             else:
                 document.add_timeout_callback(partial(self._show_if_still, waiting), 150)
 
-    def _show_if_still(self, waiting: Reading) -> None:
-        if self._reading is waiting:
+    def _show_if_still(self, waiting: ValuesRead) -> None:
+        if self._values_read is waiting:
             self._show(waiting)
 
-    def _show(self, reading: Reading) -> None:
-        self._reading, sight = reading, self._sight
+    def _show(self, values_read: ValuesRead) -> None:
+        self._values_read, sight = values_read, self._sight
         with one_update():
             self._bar.html = _HTML.bar(sight) if sight else ""
             shows_values = sight and regions_of(sight)
@@ -97,14 +97,14 @@ class Zoomable(Viewer):
     def _source_html(self) -> str:
         model = self._selection.plan.model.unchanged
         offered = self._values.checkpoint or (model.name if model.origin != "own" else "")
-        return _HTML.source(self._sight, self._reading, self._values.checkpoint, self._naming, offered)
+        return _HTML.source(self._sight, self._values_read, self._values.checkpoint, self._naming, offered)
 
     def _paint(self) -> None:
         width, height = self.picture.room
         height -= BAR_HEIGHT * bool(self.picture.fills and self._source.html)
         width, height = round(width / self._enlarged), round(height / self._enlarged)
         scene = picture_scene(
-            self._sight, self._reading.heat, width=width, height=height, dark=self._selection.dark
+            self._sight, self._values_read.heat, width=width, height=height, dark=self._selection.dark
         )
         self.picture.draw(scene)
 

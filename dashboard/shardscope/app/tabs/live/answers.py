@@ -71,7 +71,7 @@ class _Card(NamedTuple):
     planned: bool = False
 
 
-class Answers(RunningSection):
+class AnswersSection(RunningSection):
     """It takes only the engine and the GPU from `selection`, and imports no torch until it is run."""
 
     server_limit_s = 600

@@ -10,7 +10,7 @@ from panel.viewable import Viewer
 
 from shardscope.app.access import Access
 from shardscope.app.selection import Selection
-from shardscope.app.tabs.live.answers import Answers
+from shardscope.app.tabs.live.answers import AnswersSection
 from shardscope.app.tabs.live.layouts import ScaleLayouts
 from shardscope.app.tabs.live.products import ProductsSection
 from shardscope.app.tabs.live.proof import ProofSection
@@ -26,7 +26,7 @@ SECTIONS = {
     "8x4 or 128x4 scales": "layouts",
 }
 _RUNNING = {
-    "answers": Answers,
+    "answers": AnswersSection,
     "quantize": QuantizeSection,
     "proof": ProofSection,
     "products": ProductsSection,

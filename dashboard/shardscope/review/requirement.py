@@ -8,7 +8,7 @@ from shardscope.planning.plan import Plan
 from shardscope.planning.verdict import need_of
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     users: int
     length: int | None
     gpus: int

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shardscope.app.keeper import Keeper
+from shardscope.app.browser_storage import BrowserStorage
 from shardscope.app.state import State
 from shardscope.app.tabs.compare.board import Board
 from tests.review.samples import VERSION_1, VERSION_2
@@ -14,16 +14,16 @@ from tests.review.samples import VERSION_1, VERSION_2
 def page(monkeypatch):
     state, sent = State(), []
     board = Board(state)
-    keeper = Keeper(state, board, lambda: None)
-    monkeypatch.setattr(keeper, "_send_msg", sent.append)
-    return state, board, keeper, sent
+    storage = BrowserStorage(state, board, lambda: None)
+    monkeypatch.setattr(storage, "_send_msg", sent.append)
+    return state, board, storage, sent
 
 
 @pytest.mark.parametrize("kept", [VERSION_1, VERSION_2], ids=["version 1", "version 2"])
 def test_kept_work_returns_beside_the_links_view_and_measurements_are_sent_once(page, kept):
-    state, board, keeper, sent = page
+    state, board, storage, sent = page
     shown = state.plan
-    keeper._handle_msg(["restore", kept.read_text(encoding="utf-8")])
+    storage._handle_msg(["restore", kept.read_text(encoding="utf-8")])
     assert (state.plan, len(board.candidates), len(state.runs), sent) == (shown, 4, 2, [])
     board.write("notes", "a")
     board.write("notes", "ab")
@@ -32,15 +32,15 @@ def test_kept_work_returns_beside_the_links_view_and_measurements_are_sent_once(
 
 
 def test_nothing_is_written_before_the_browser_has_said_what_it_keeps(page):
-    _, board, keeper, sent = page
+    _, board, storage, sent = page
     board.pin([board.view])
     assert sent == []
-    keeper._handle_msg(["restore", ""])
+    storage._handle_msg(["restore", ""])
     assert [message["label"] for message in sent] == ["1 pin"]
 
 
 def test_work_that_cannot_be_read_is_named_and_not_overwritten(page):
-    state, _, keeper, sent = page
-    keeper._handle_msg(["restore", '{"format": "shardscope-review", "version": 99}'])
+    state, _, storage, sent = page
+    storage._handle_msg(["restore", '{"format": "shardscope-review", "version": 99}'])
     assert "saved by a newer Shardscope" in state.message
     assert sent == [{"kind": "unreadable"}]

@@ -22,15 +22,15 @@ from shardscope.review.writing import review_text
 _HTML = templates(__file__)
 
 
-class Keeper(HtmlPane):
+class BrowserStorage(HtmlPane):
     """It also says what is kept, and when the connection is lost. It calls `on_restored` once the work is back."""
 
     shown: bool = param.Boolean(doc="Whether to say what is kept.")  # type: ignore[assignment]
 
-    _esm = stylesheet(__file__, "connection.js") + stylesheet(__file__, "keeper.js")
+    _esm = stylesheet(__file__, "connection.js") + stylesheet(__file__, "browser_storage.js")
 
     def __init__(self, state: State, board: Board, on_restored: Callable[[], object]) -> None:
-        super().__init__(html=_HTML.keeper(), css=stylesheet(__file__, "keeper.css"))
+        super().__init__(html=_HTML.storage(), css=stylesheet(__file__, "browser_storage.css"))
         self._state, self._board, self._on_restored = state, board, on_restored
         self._writing = LatestOnly()
         self._sent: Review | None = None

@@ -28,7 +28,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class Lesson:
     question: str
     paragraphs: tuple[str, ...]
     terms: tuple[str, ...]
@@ -42,8 +42,8 @@ class Case:
     """These are one launch on every release of its engine."""
 
 
-def case_of(example: Example) -> Case:
-    return _CASES[example.id](example.plan(), example.weight)
+def lesson_of(example: Example) -> Lesson:
+    return _LESSONS[example.id](example.plan(), example.weight)
 
 
 def _launch(title: str, plan: Plan, weight: str = "", group: int | None = None) -> Attempt:
@@ -52,10 +52,10 @@ def _launch(title: str, plan: Plan, weight: str = "", group: int | None = None) 
     return Attempt(title, plan.status, plan.verdict, plan, strip_of(split, group) if split else None, error)
 
 
-def _cut_blocks(plan: Plan, weight: str) -> Case:
+def _cut_blocks(plan: Plan, weight: str) -> Lesson:
     refined = plan.replace(engine="vllm==0.29.0")
     padded = plan.replace(engine="vllm==0.35.0", moe_backend="deep_gemm")
-    return Case(
+    return Lesson(
         "Why did MiniMax-M2.5 load on four GPUs, but not on eight?",
         (
             "It is the toy matrix at TP2, only larger. Each expert's rows are stored in blocks of 128, and at TP8 "
@@ -79,8 +79,8 @@ def _cut_blocks(plan: Plan, weight: str) -> Case:
     )
 
 
-def _one_projection(plan: Plan, weight: str) -> Case:
-    return Case(
+def _one_projection(plan: Plan, weight: str) -> Lesson:
+    return Lesson(
         "No block is cut. Why does Nemotron-3 Nano crash on Marlin?",
         (
             "It has one scale for each whole matrix, so any slice is safe. But kernels work in tiles, and a shard "
@@ -102,9 +102,9 @@ def _one_projection(plan: Plan, weight: str) -> Case:
     )
 
 
-def _stored_not_online(plan: Plan, _: str) -> Case:
+def _stored_not_online(plan: Plan, _: str) -> Lesson:
     older = plan.replace(model=load_preset("example/Qwen3-30B-A3B-MXFP8"), tp=1)
-    return Case(
+    return Lesson(
         "Every block is whole. Why is an MXFP8 checkpoint refused?",
         (
             "One word can mean two things. In a checkpoint's config, mxfp8 says that the weights are already "
@@ -134,9 +134,9 @@ def _stored_not_online(plan: Plan, _: str) -> Case:
     )
 
 
-def _activation_groups(plan: Plan, weight: str) -> Case:
+def _activation_groups(plan: Plan, weight: str) -> Lesson:
     group = plan.findings[0].multiple or 0
-    return Case(
+    return Lesson(
         "The weights divide. Why does SGLang ask for a multiple of 128?",
         (
             "Activations can be quantized too. When DeepEP sends tokens in FP8, Humming takes the input of each "
@@ -158,9 +158,9 @@ def _activation_groups(plan: Plan, weight: str) -> Case:
     )
 
 
-def _scale_layouts(plan: Plan, _: str) -> Case:
+def _scale_layouts(plan: Plan, _: str) -> Lesson:
     most = scale_layouts.MOST_ROWS_FOR_8X4
-    return Case(
+    return Lesson(
         f"Why does a call work with {most + 1} tokens, and fail with {most}?",
         (
             "NVFP4 kernels read scales in tiles, so the scales are reordered and filled up to whole tiles. "
@@ -203,7 +203,7 @@ def _call(rows: int, *, by_padded_n: bool) -> Attempt:
     )
 
 
-_CASES: dict[str, Callable[[Plan, str], Case]] = {
+_LESSONS: dict[str, Callable[[Plan, str], Lesson]] = {
     "cut-blocks": _cut_blocks,
     "one-projection": _one_projection,
     "stored-not-online": _stored_not_online,
