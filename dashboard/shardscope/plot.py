@@ -204,9 +204,9 @@ def _each(draw: Callable[[Plan], hv.Overlay], plans: Several) -> hv.Overlay | hv
 
 
 def _chart(name: str, drawing: Drawing, dark: bool, legend_columns: int) -> hv.Overlay:
-    legend_rows = ceil_div(len({mark.series for mark in drawing[3]}), legend_columns)
+    legend_rows = ceil_div(len({mark.series for mark in drawing.marks}), legend_columns)
     chart = Chart(name, None, tools=("box_zoom", "reset"), spare_rows=False)
-    overlay = chart.overlay(*drawing, dark, legend_columns=legend_columns)
+    overlay = chart.overlay(drawing, dark, legend_columns)
     return _standalone(
         overlay.opts(backend="bokeh", responsive=False, width=860, height=_CHART_HEIGHT + 16 * legend_rows)
     )

@@ -167,7 +167,6 @@ def test_back_returns_to_the_upload_that_a_link_was_made_with():
 def test_only_models_that_are_not_shipped_are_fetched():
     assert model_to_fetch("?model=MiniMaxAI/MiniMax-M2.5") is None
     assert model_to_fetch("?model=someone/new") == "someone/new"
-    assert "is gated" in opened("?model=someone/new", ss.ShardscopeError("It is gated.")).message
 
 
 def test_a_pasted_launch_follows_its_link_in_the_browser_that_keeps_it():

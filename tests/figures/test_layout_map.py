@@ -13,7 +13,7 @@ MINIMAX = "MiniMaxAI/MiniMax-M2.5"
 
 def drawn(model=MINIMAX, gpus=8, runs=(), tokens=64, detailed=True, **options):
     plan = ss.plan(model, **{"gpu": "rtx-pro-6000", "tp": 8, "engine": "vllm==0.16.0", **options})
-    return layout_map(plan, gpus, runs=runs_frame(runs), tokens=tokens, detailed=detailed, live=True)
+    return layout_map(plan, gpus, runs=runs_frame(runs), tokens=tokens, detailed=detailed)
 
 
 def draw(*arguments, **options):

@@ -4,7 +4,7 @@ import pytest
 
 import shardscope as ss
 from shardscope.core.numbers import GIB
-from shardscope.figures.memory import memory_scene, rank_bars
+from shardscope.figures.memory import memory_scene
 from shardscope.planning.verdict import capacity
 from tests.planning import startups
 
@@ -201,9 +201,7 @@ def test_only_a_fraction_left_to_the_release_follows_it():
 
 def test_the_bar_fills_the_budget_and_says_what_is_estimated():
     plan = ss.plan(LLAMA, gpu="h100", memory_fraction=0.8)
-    tips = {
-        tip.title.partition(":")[0]: tip for tip in memory_scene(rank_bars(plan), width=600, dark=False).tips
-    }
+    tips = {tip.title.partition(":")[0]: tip for tip in memory_scene(plan, width=600, dark=False).tips}
     gpu, weights, cache = (tips[name].area for name in (plan.gpu.name, "weights", "KV cache"))
     assert (cache.right - weights.left) / (gpu.right - weights.left) == pytest.approx(
         plan.memory.budget_bytes / plan.gpu.memory_bytes

@@ -16,22 +16,19 @@ def closest(search: Search, gpus: int, tokens: int) -> Iterator[Fix]:
     """Yield the most users at this context, the longest context for these users, and the fewest GPUs that would do."""
     base = search.base
     users, length = base.launch.cache.requests, base.launch.cache.max_model_len or 0
+
+    def best(kind: str, lead: str, count: int = gpus, **changes: int) -> Iterator[Fix]:
+        for plan in search.plans(count, tokens, **changes)[:1]:
+            yield priced(kind, f"{lead}: {plan.label}", plan, base, gpus)
+
     if most := _furthest(search, gpus, "requests", range(1, users)):
-        for plan in search.plans(gpus, tokens, requests=most)[:1]:
-            yield priced(
-                "requests", f"{counted(most, 'user')} at this context: {plan.label}", plan, base, gpus
-            )
+        yield from best("requests", f"{counted(most, 'user')} at this context", requests=most)
     allowed = base.engine.limits.longest_context(base.launch) or length
-    if most := _furthest(
-        search, gpus, "max_model_len", range(CONTEXT_STEP, min(length, allowed + 1), CONTEXT_STEP)
-    ):
-        for plan in search.plans(gpus, tokens, max_model_len=most)[:1]:
-            yield priced(
-                "context", f"{most:,} tokens for {counted(users, 'user')}: {plan.label}", plan, base, gpus
-            )
+    lengths = range(CONTEXT_STEP, min(length, allowed + 1), CONTEXT_STEP)
+    if most := _furthest(search, gpus, "max_model_len", lengths):
+        yield from best("context", f"{most:,} tokens for {counted(users, 'user')}", max_model_len=most)
     if not search.only_shapes_failed and (fewest := _fewest_gpus(search, gpus)):
-        for plan in search.plans(fewest, tokens)[:1]:
-            yield priced("gpus", f"{fewest} GPUs: {plan.label}", plan, base, gpus)
+        yield from best("gpus", f"{fewest} GPUs", fewest)
 
 
 def _furthest(search: Search, gpus: int, option: str, values: Sequence[int]) -> int:

@@ -205,10 +205,8 @@ def _expert_parallel(plan: Plan) -> Iterator[tuple[str, Plan]]:
     layout = plan.layout
     for ep in reversed(ep_sizes(plan, layout.tp, layout.dp)):
         if ep != layout.ep:
-            yield (
-                f"Expert parallelism (EP{ep})" if ep > 1 else "Turn expert parallelism off",
-                plan.replace(ep=ep),
-            )
+            label = f"Expert parallelism (EP{ep})" if ep > 1 else "Turn expert parallelism off"
+            yield label, plan.replace(ep=ep)
 
 
 def _releases(plan: Plan) -> Iterator[tuple[str, Plan]]:
@@ -218,18 +216,12 @@ def _releases(plan: Plan) -> Iterator[tuple[str, Plan]]:
     if (plan.status.loads and not rejected_flag) or plan.fits is False:
         return
     earlier = [version for version in RELEASES[engine] if plan.release.since(version)]
-    for version in RELEASES[engine][len(earlier) :]:
-        yield f"Loads from {ENGINES[engine]} {_short(version)}", plan.replace(engine=f"{engine}=={version}")
+    tries = [("from", version) for version in RELEASES[engine][len(earlier) :]]
     if plan.status is Status.REFUSED or cache_fixes.meets_defect(plan):
-        for version in reversed(earlier):
-            yield (
-                f"Loads up to {ENGINES[engine]} {_short(version)}",
-                plan.replace(engine=f"{engine}=={version}"),
-            )
-
-
-def _short(version: str) -> str:
-    return version.removesuffix(".0")
+        tries += [("up to", version) for version in reversed(earlier)]
+    for bound, version in tries:
+        label = f"Loads {bound} {ENGINES[engine]} {version.removesuffix('.0')}"
+        yield label, plan.replace(engine=f"{engine}=={version}")
 
 
 def _resized(plan: Plan, tp: int, *, ep: int = 1, **sizes: Any) -> tuple[str, Plan]:

@@ -19,7 +19,7 @@ from shardscope.measurements.schema import appended
 from shardscope.planning.plan import Plan
 from shardscope.planning.results import Layouts, Plans
 from shardscope.review.answer import answer_html
-from shardscope.review.comparison import rows, titles
+from shardscope.review.comparison import titles
 from shardscope.review.decision import decide
 from shardscope.review.reading import read_review
 from shardscope.review.report import report_html
@@ -55,7 +55,7 @@ class Comparison:
 
     @property
     def plans(self) -> Plans:
-        return Plans(candidate.plan for candidate in self._review.compared)
+        return Plans(self._review.plans)
 
     @cached_property
     def recommended(self) -> str | None:
@@ -106,9 +106,8 @@ class Comparison:
         return f"<Comparison {self.title!r}: {'; '.join(titles(self.plans))}>"
 
     def _repr_html_(self) -> str:
-        review, plans = self._review, self.plans
-        compared = rows(plans, review.runs, review.tokens, review.timings)
-        table = table_html(plans, compared, notes=[candidate.note for candidate in review.compared])
+        review = self._review
+        table = table_html(review.plans, review.rows, notes=[candidate.note for candidate in review.compared])
         lines = [*review.notes.splitlines(), *self.remarks]
         answer = answer_html(review, decide(review), 820)
         return framed_html(
@@ -142,16 +141,7 @@ def compare(
         review, remarks = read_review(content, str(path))
         opened = Comparison(review, remarks, (path.resolve(), content))
     else:
-        candidates = _candidates(plans)
-        largest = max(candidate.plan.layout.gpus for candidate in candidates)
-        gpus = (
-            plans.gpus
-            if isinstance(plans, Layouts)
-            else plans.layout.gpus
-            if isinstance(plans, Plan)
-            else largest
-        )
-        opened = Comparison(review := Review(candidates[0], gpus, candidates))
+        opened = Comparison(review := _review_of(plans))
     for name, text, most in (("title", title, MAX_TITLE), ("notes", notes, MAX_NOTE), ("why", why, MAX_NOTE)):
         if text is not None and not (isinstance(text, str) and len(text) <= most):
             raise ShardscopeError(f"{name} must be text of at most {most:,} characters.")
@@ -164,12 +154,14 @@ def compare(
     return replace(opened, _review=review.choosing(choose, why))
 
 
-def _candidates(plans: Iterable[Plan | Fix] | Plan) -> tuple[Candidate, ...]:
+def _review_of(plans: Iterable[Plan | Fix] | Plan) -> Review:
     if isinstance(plans, Plan):
-        return with_alternatives(Candidate(plans), plans.layout.gpus)
+        view, gpus = Candidate(plans), plans.layout.gpus
+        return Review(view, gpus, with_alternatives(view, gpus))
     found = shortlist(plans) if isinstance(plans, Layouts) else checked_plans(plans)
     if len(found) > MAX_CANDIDATES:
         raise ShardscopeError(
             f"A review holds at most {MAX_CANDIDATES} plans, not {len(found)}. Give plans[:{MAX_CANDIDATES}]."
         )
-    return tuple(map(Candidate, found))
+    gpus = plans.gpus if isinstance(plans, Layouts) else max(plan.layout.gpus for plan in found)
+    return Review(Candidate(found[0]), gpus, tuple(map(Candidate, found)))

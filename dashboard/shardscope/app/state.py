@@ -94,7 +94,7 @@ class State(Selection):
 
     def open_example(self, example: Example) -> None:
         plan, tab = example.plan(), "live" if example.scale_layouts else "layout"
-        self.open(plan, weight=example.weight or "", example=example, tab=tab, gpus=USUAL_GPUS, place=Place())
+        self.open(plan, weight=example.weight, example=example, tab=tab, gpus=USUAL_GPUS, place=Place())
 
     @contextmanager
     def reporting(self) -> Iterator[None]:

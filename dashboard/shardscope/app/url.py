@@ -1,6 +1,6 @@
 """The view as URL parameters, and back. Their names are public: never rename or reuse one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.core.gpu import Gpu, shipped_gpus
 from shardscope.core.numbers import listed
 from shardscope.engines.options import DEFAULTS, OPTIONS
-from shardscope.figures.place import PLACE_READERS, Place
+from shardscope.figures.place import PLACE_READERS, Place, one_of
 from shardscope.launches.pasted import PastedLaunch, launch_of
 from shardscope.model.presets import find_preset, load_preset
 from shardscope.model.weights import Model
@@ -33,17 +33,12 @@ PARAMETERS = ("model", "launch", *WHAT_IF, *_OF_THE_PLAN, *_VIEW, *PLACE_READERS
 _Upload = TypeVar("_Upload", Model, Gpu, PastedLaunch)
 _UPLOAD_WORDS = {Model: "config", Gpu: "GPU profile", PastedLaunch: "command"}
 _OMITTED = {
-    **dict.fromkeys(WHAT_IF, ""),
-    **{
-        "gpus": USUAL_GPUS,
-        "weight": "",
-        "tab": "layout",
-        "theme": "light",
-        "example": "",
-        "step": 0,
-        "present": "false",
-        "tokens": DEFAULT_TOKENS,
-    },
+    "gpus": USUAL_GPUS,
+    "tab": "layout",
+    "theme": "light",
+    "step": 0,
+    "present": "false",
+    "tokens": DEFAULT_TOKENS,
 }
 # Added by Bokeh, by a login and by link trackers.
 _NOT_OURS = ("bokeh-", "utm_", "code", "state")
@@ -77,7 +72,7 @@ def write_query(state: State) -> str:
         "tokens": state.tokens,
     }
     kept = {
-        name: values[name] for name in PARAMETERS if name in values and values[name] != _OMITTED.get(name)
+        name: values[name] for name in PARAMETERS if name in values and values[name] != _OMITTED.get(name, "")
     }
     return "?" + urlencode(kept | state.place.link(), safe="/:,")
 
@@ -104,16 +99,13 @@ def names_an_upload(query: str) -> bool:
     return any(is_upload_name(values.get(name, "")) for name in ("model", "gpu", "launch"))
 
 
-def read_query(state: State, query: str, fetched: Model | ShardscopeError | None = None) -> None:
-    """Show what `query` asks for, and say which values could not be used.
-
-    `fetched` is the outcome of loading `model_to_fetch(query)`.
-    """
+def read_query(state: State, query: str, fetched: Model | None = None) -> None:
+    """Show what `query` asks for, and say which values could not be used. `fetched` is its `model_to_fetch`."""
     link = _Link(dict(parse_qsl(query.lstrip("?"), keep_blank_values=True)))
     examples = {example.id: example for example in EXAMPLES}
     example = examples[link.choice("example", examples, EXAMPLES[0].id)]
     shown = example.plan()
-    model = link.read("model", lambda name: _model(name, fetched, state), None)
+    model = link.read("model", partial(_model, state, fetched), None)
     base = make_plan(model, gpu=shown.gpu) if model else shown
     plan = link.plan(base.replace(model=link.what_if(base.model)), state)
     if launch := link.read("launch", lambda name: _upload(state, name, PastedLaunch), None):
@@ -127,12 +119,12 @@ def read_query(state: State, query: str, fetched: Model | ShardscopeError | None
     bare = as_example and model is None
     state.open(
         plan,
-        weight=link.choice("weight", plan.weights, (example.weight or "") if bare else ""),
+        weight=link.choice("weight", plan.weights, example.weight if bare else ""),
         gpus=link.read("gpus", lambda text: _gpus(text, plan), USUAL_GPUS),
         tab=link.choice("tab", TABS, "live" if bare and example.scale_layouts else "layout"),
         dark=link.choice("theme", ("light", "dark", "default"), "light") == "dark",
         step=int(link.choice("step", [str(step) for step in range(len(EXAMPLES) + 1)], "0")),
-        presenting=link.choice("present", ("true", "false"), "false") == "true",
+        presenting=link.flag("present"),
         tokens=link.read("tokens", lambda text: checked_tokens(_whole_number(text)), DEFAULT_TOKENS),
         place=link.place(),
         example=example if as_example else None,
@@ -162,16 +154,19 @@ class _Link:
             self._ignore(name, error)
             return default
 
-    def choice(self, name: str, choices: Any, default: str) -> str:
-        return str(self.read(name, lambda text: _one_of(text, choices), default))
+    def choice(self, name: str, choices: Iterable[str], default: str) -> str:
+        return str(self.read(name, partial(one_of, choices), default))
+
+    def flag(self, name: str) -> bool:
+        return self.choice(name, ("true", "false"), "false") == "true"
 
     def what_if(self, model: Model) -> Model:
         read = self.read("like", lambda text: what_if(model, like=text), model)
         edited = self.read("edit", lambda text: what_if(read, edit=parse_edits(text.split(","))), read)
         asked = {
-            "quantize": self.read("quantize", lambda text: _one_of(text, FORMATS), None),
+            "quantize": self.read("quantize", partial(one_of, FORMATS), None),
             "block": self.read("block", parse_block, None),
-            "at_load": self.read("at_load", lambda text: _one_of(text, ("true", "false")) == "true", False),
+            "at_load": self.flag("at_load"),
         }
         try:
             edited = what_if(edited, **asked)
@@ -197,12 +192,6 @@ class _Link:
         return base
 
 
-def _one_of(text: str, choices: Any) -> str:
-    if text not in choices:
-        raise ShardscopeError(f"Give {listed(choices, 'or')}.")
-    return text
-
-
 def _upload(state: State, name: str, kind: type[_Upload]) -> _Upload:
     found = state.uploads.get(name)
     if not isinstance(found, kind):
@@ -214,12 +203,8 @@ def _upload(state: State, name: str, kind: type[_Upload]) -> _Upload:
     return found
 
 
-def _model(name: str, fetched: Model | ShardscopeError | None, state: State) -> Model:
-    if is_upload_name(name):
-        return _upload(state, name, Model)
-    if isinstance(fetched, ShardscopeError):
-        raise fetched
-    return fetched or load_preset(name)
+def _model(state: State, fetched: Model | None, name: str) -> Model:
+    return _upload(state, name, Model) if is_upload_name(name) else fetched or load_preset(name)
 
 
 def _option(name: str, state: State, text: str) -> Any:
@@ -227,7 +212,7 @@ def _option(name: str, state: State, text: str) -> Any:
         return _upload(state, text, Gpu)
     if name == "gpu":
         # Never a path: `ss.plan` would read it.
-        return shipped_gpus()[_one_of(text.lower(), shipped_gpus())]
+        return shipped_gpus()[one_of(shipped_gpus(), text.lower())]
     return text if name == "engine" else OPTIONS[name].parse(text)
 
 

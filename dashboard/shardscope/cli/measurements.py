@@ -80,7 +80,5 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
     names = [name for name in rows[0] if any(row[name] for row in rows)]
     lines = [names, *([str(row[name] or "-") for name in names] for row in rows)]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
-        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
-        print(text.encode(encoding, "replace").decode(encoding))
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

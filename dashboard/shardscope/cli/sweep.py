@@ -56,7 +56,7 @@ def sweep(
     from shardscope.review.writing import review_text
 
     review = options.saved_review(model, [*flags, "gpus", "top"])
-    best = [each.plan for each in review.compared] if review else _best(model, flags, gpus)[:top]
+    best = review.plans if review else _best(model, flags, gpus)[:top]
     found = sweep_of(best, input_len=input_len, output_len=output_len, concurrencies=concurrency)
     pins = tuple(map(Candidate, found.plans[:MAX_CANDIDATES]))
     _write(output, found.files | {REVIEW: review_text(review or Review(pins[0], gpus or 1, pins))})

@@ -21,7 +21,7 @@ from shardscope.planning.plan import Plan
 WIDTH, HEIGHT = 820, 480
 
 
-def model_figure(plan: Plan, dark: bool = False) -> hv.Overlay:
+def model_figure(plan: Plan, dark: bool) -> hv.Overlay:
     """Draw layers across, and down the weights in the order of `plan.weights`."""
     if not plan.weights:
         raise ShardscopeError(f"None of the weights of {plan.model.name} can be drawn.")
@@ -30,19 +30,17 @@ def model_figure(plan: Plan, dark: bool = False) -> hv.Overlay:
     return overlay(scene)
 
 
-def matrix_figure(plan: Plan, weight: str | None = None, dark: bool = False) -> hv.Overlay:
+def matrix_figure(plan: Plan, weight: str | None, dark: bool) -> hv.Overlay:
     """Draw the weight's columns across and its rows down, with one part under the other."""
-    scene, sight = (
-        Scene(WIDTH, HEIGHT, palette(dark)),
-        sight_of(plan, weight, Place(Zoom.MATRIX, view=View.CHECKPOINT)),
-    )
+    scene = Scene(WIDTH, HEIGHT, palette(dark))
+    sight = sight_of(plan, weight, Place(Zoom.MATRIX, view=View.CHECKPOINT))
     if sight is None:
         raise ShardscopeError(f"None of the weights of {plan.model.name} can be drawn.")
     draw_weight(scene, scene.area.inset(10, 6, 10, 6), replace(sight, all_parts=True))
     return overlay(scene)
 
 
-def memory_figure(plan: Plan, dark: bool = False) -> hv.Overlay:
+def memory_figure(plan: Plan, dark: bool) -> hv.Overlay:
     """Draw GPUs across and GiB upwards."""
     if plan.memory is None:
         raise ShardscopeError(f"The memory of this plan is not known. {plan.verdict}")
@@ -56,15 +54,9 @@ def overlay(scene: Scene) -> hv.Overlay:
     assert scene.axes is not None
     to_data, (x, y) = scene.axes.inverse, scene.axes.names
     corners = [x, y, f"{x} end", f"{y} end"]
-    boxes = [(*to_data.over(box.area), box.fill, box.role) for box in scene.boxes if box.fill]
-    layers = [
-        _styled(
-            hv.Rectangles(boxes, corners, ["fill", "role"], group="Boxes"),
-            color="fill",
-            line_width=0,
-            line_alpha=0,
-        )
-    ]
+    boxes = [(*to_data.over(box.area), box.fill, box.role) for box in scene.boxes]
+    rectangles = hv.Rectangles(boxes, corners, ["fill", "role"], group="Boxes")
+    layers = [_styled(rectangles, color="fill", line_width=0, line_alpha=0)]
     for pen, lines in scene.lines.items():
         segments = hv.Segments([tuple(to_data.over(line)) for line in lines], corners)
         dash = "dashed" if pen.dashed else "solid"

@@ -62,7 +62,7 @@ def draw_gpus(scene: Scene, area: Area, plan: Plan, memory: Memory) -> None:
     scene.axes = axes = Axes(plot, Area(-0.5, most, len(ranks) - 0.5, 0), ("GPU", "GiB"))
     step = next((step for step in (5, 10, 20, 50, 100) if plot.height * step / most > 30), int(most))
     for tick in range(0, int(most) + 1, step):
-        scene.write(plot.left - 6, axes.y(tick), f"{tick} GiB", size=11, colour=colours.muted, align="right")
+        scene.note(plot.left - 6, axes.y(tick), f"{tick} GiB", align="right")
     half, refused = min(0.44, 90 * len(ranks) / plot.width), colours.status[Status.REFUSED]
     for index, rank in enumerate(ranks):
         stage, floor = memory.stages[rank // layout.tp % layout.pp], 0.0
@@ -76,20 +76,7 @@ def draw_gpus(scene: Scene, area: Area, plan: Plan, memory: Memory) -> None:
                 box._replace(top=max(box.top, axes.y(budget))),
                 box._replace(bottom=min(box.bottom, axes.y(budget))),
             )
-            free = max(sides, key=lambda side: side.height)
-            lines = [slab.label, gib(slab.size)][-int(free.height // 14) :] if free.height >= 14 else []
-            for number, text in enumerate(lines):
-                y = free.centre[1] + 14 * (number - (len(lines) - 1) / 2)
-                wordings = [text, text.removesuffix(" GiB")]
-                scene.write(
-                    free.centre[0],
-                    y,
-                    wordings,
-                    room=box.width - 2,
-                    size=11,
-                    bold=text == slab.label,
-                    align="center",
-                )
+            _label_slab(scene, max(sides, key=lambda side: side.height), slab)
             floor = ceiling
         if floor > budget:
             over = axes.over(Area(index - half, floor, index + half, budget))
@@ -99,8 +86,8 @@ def draw_gpus(scene: Scene, area: Area, plan: Plan, memory: Memory) -> None:
         scene.write(axes.x(index), plot.bottom + 11, wordings, room=room, size=11, bold=True, align="center")
     scene.line(plot.left, axes.y(budget), plot.right + 4, axes.y(budget), Pen(colours.ink, 2))
     scene.write(plot.right + 8, axes.y(budget) - 7, gib(memory.budget_bytes), size=12, bold=True)
-    scene.write(plot.right + 8, axes.y(budget) + 7, "may be used", size=11, colour=colours.muted)
-    entries = [(colours.line, "weights"), (colours.wash(colours.series[7], 0.6), "set aside by the engine")]
+    scene.note(plot.right + 8, axes.y(budget) + 7, "may be used")
+    entries = [(colours.line, "weights"), (_reserve_fill(scene), "set aside by the engine")]
     entries += [(colours.tint(0), "KV cache (copies have the same colour)")]
     entries += [(colours.wash(refused, 0.3), "does not fit")] * any(
         _total(stage) > memory.budget_bytes for stage in memory.stages
@@ -109,10 +96,23 @@ def draw_gpus(scene: Scene, area: Area, plan: Plan, memory: Memory) -> None:
     draw_legend(scene, area._replace(top=area.bottom - 18), entries)
 
 
+def _label_slab(scene: Scene, area: Area, slab: Slab) -> None:
+    (x, middle), room = area.centre, area.width - 2
+    lines = [slab.label, gib(slab.size)][-int(area.height // 14) :] if area.height >= 14 else []
+    for number, text in enumerate(lines):
+        y = middle + 14 * (number - (len(lines) - 1) / 2)
+        wordings = [text, text.removesuffix(" GiB")]
+        scene.write(x, y, wordings, room=room, size=11, bold=text == slab.label, align="center")
+
+
 def _first_of_each_stage(plan: Plan) -> list[int]:
     tp, pp = plan.layout.tp, plan.layout.pp
     each = min(tp, max(1, MOST_GPUS // pp))
     return [stage * tp + rank for stage in range(pp) for rank in range(each)][:MOST_GPUS]
+
+
+def _reserve_fill(scene: Scene) -> str:
+    return scene.colours.wash(scene.colours.series[7], 0.6)
 
 
 def _slabs(scene: Scene, plan: Plan, memory: Memory, stage: StageMemory, rank: int) -> list[Slab]:
@@ -120,23 +120,13 @@ def _slabs(scene: Scene, plan: Plan, memory: Memory, stage: StageMemory, rank: i
     aside = ", ".join(f"{name} {gib(size)}" for name, size in stage.reserve.parts.items() if size)
     # Neighbours that share heads take different tokens under DCP, and only the groups of those are copies.
     content = rank // (copies * dcp) * dcp + rank % dcp
-    label = (
-        f"copy {rank // dcp % copies + 1} of {copies}"
-        if copies > 1
-        else f"1/{dcp} of cache"
-        if dcp > 1
-        else "cache"
-    )
+    label = f"1/{dcp} of cache" if dcp > 1 else "cache"
+    if copies > 1:
+        label = f"copy {rank // dcp % copies + 1} of {copies}"
     padding = f", {gib(stage.held.padding)} of it padding" if stage.held.padding else ""
     slabs = [
         Slab("weights", stage.held.total, colours.line, "weights", f"Computed{padding}."),
-        Slab(
-            "reserve",
-            stage.reserve.total,
-            colours.wash(colours.series[7], 0.6),
-            "set aside",
-            f"Estimated: {aside}.",
-        ),
+        Slab("reserve", stage.reserve.total, _reserve_fill(scene), "set aside", f"Estimated: {aside}."),
         Slab("cache", stage.needed, colours.tint(content), label, "Estimated, for the requests asked for."),
     ]
     return [slab for slab in slabs if slab.size]

@@ -38,9 +38,8 @@ def layout_map(
     tokens: int = DEFAULT_TOKENS,
     timings: pd.DataFrame | None = None,
     detailed: bool = True,
-    live: bool = False,
 ) -> DrawnMap:
-    """A `detailed` map has every layout, the weights at fault and each layer's price. A `live` one has buttons."""
+    """A `detailed` map has every layout, the weights at fault and each layer's price."""
     plans = layout_grid(plan, gpus)
     failing = [] if detailed else [each for each in plans if each is not plan and fails_on_heads(each)]
     shown = [each for each in plans if each not in failing]
@@ -68,7 +67,6 @@ def layout_map(
             {each.layout.tp: each for each in reversed(failing)}.values(), key=lambda each: each.layout.tp
         ),
         len(plans) - len(shown) - len(failing),
-        live,
     )
     choices = {
         f"{each.layout.label}|{weight}".removesuffix("|"): (each.layout, weight)

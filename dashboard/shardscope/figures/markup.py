@@ -1,13 +1,19 @@
-"""How a status and a finding are written, on the page and in the report."""
+"""Markup that the page, the report and the pictures share. Whatever is not `Html` is shown as text."""
 
 from shardscope.core.findings import Finding, Status
 from shardscope.core.html import Html, html
 from shardscope.figures.theme import MARKS
 
 
+def element(tag: str, /, *children: object, **attributes: object) -> Html:
+    """Write `stroke_width` for stroke-width, and `class_` for class."""
+    named = {name.strip("_").replace("_", "-"): value for name, value in attributes.items()}
+    template = "<{{ tag }}{{ named|xmlattr }}>{{ children|join }}</{{ tag }}>"
+    return html(template, tag=tag, named=named, children=children)
+
+
 def status_label(status: Status, word: str = "") -> Html:
-    template = '<b style="color: var(--ss-{{ status }})">{{ mark }} {{ word or status }}</b>'
-    return html(template, status=status, mark=MARKS[status], word=word)
+    return element("b", f"{MARKS[status]} {word or status}", style=f"color: var(--ss-{status})")
 
 
 def finding_line(finding: Finding) -> Html:

@@ -1,16 +1,11 @@
 """Stacked bars of what a rank holds, against the GPU's memory."""
 
-from collections.abc import Sequence
-
 from shardscope.core.findings import Status
 from shardscope.core.numbers import gib
-from shardscope.engines.placement import Footprint
 from shardscope.figures.scene import Area, Pen, Scene, Tip
 from shardscope.figures.theme import Palette, palette
 from shardscope.planning.memory import StageMemory
 from shardscope.planning.plan import Plan
-
-Bar = tuple[str, Plan, Footprint | None]
 
 MAX_BARS = 8
 _ROW, _LABEL_WIDTH, _TOTAL_WIDTH = 24, 104, 62
@@ -29,59 +24,51 @@ def part_colours(colours: Palette) -> dict[str, str]:
     return dict(zip(PARTS, (colours.series[0], colours.series[2], padding, colours.series[6]), strict=True))
 
 
-def rank_bars(plan: Plan) -> list[Bar]:
-    """Return a bar for the ranks of each pipeline stage. Of many stages, the first ones and the last are kept."""
+def _bars(plan: Plan) -> dict[str, StageMemory | None]:
+    """Label the ranks of each pipeline stage. Of many stages, the first ones and the last are kept."""
     if plan.memory is None:
-        return [("Every rank", plan, None)]
+        return {"Every rank": None}
     each, stages = plan.layout.tp * plan.layout.dp, list(enumerate(plan.memory.stages))
     shown = stages if len(stages) <= MAX_BARS else [*stages[: MAX_BARS - 1], stages[-1]]
-    return [
-        (f"Ranks {index * each}–{(index + 1) * each - 1}" if each > 1 else f"Rank {index}", plan, stage.held)
+    return {
+        f"Ranks {index * each}–{(index + 1) * each - 1}" if each > 1 else f"Rank {index}": stage
         for index, stage in shown
-    ]
+    }
 
 
-def memory_scene(bars: Sequence[Bar], *, width: int, dark: bool) -> Scene:
+def memory_scene(plan: Plan, *, width: int, dark: bool) -> Scene:
+    bars, budget, size_of_gpu = _bars(plan), plan.budget_bytes, plan.gpu.memory_bytes
     scene = Scene(width, 68 + _ROW * len(bars), palette(dark))
     colours, fills = scene.colours, part_colours(scene.colours)
-    most = max(max(plan.gpu.memory_bytes, held.total if held else 0) for _, plan, held in bars)
+    most = max([size_of_gpu, *(stage.held.total for stage in bars.values() if stage)])
     scale = (width - _LABEL_WIDTH - _TOTAL_WIDTH) / most
-    for row, (label, plan, held) in enumerate(bars):
+    for row, (label, stage) in enumerate(bars.items()):
         top = 20 + row * _ROW
-        gpu = Area(_LABEL_WIDTH, top, _LABEL_WIDTH + plan.gpu.memory_bytes * scale, top + _ROW - 6)
-        scene.write(0, gpu.centre[1], label, room=_LABEL_WIDTH - 8)
+        gpu = Area(_LABEL_WIDTH, top, _LABEL_WIDTH + size_of_gpu * scale, top + _ROW - 6)
+        left, middle = gpu.left, gpu.centre[1]
+        scene.write(0, middle, label, room=_LABEL_WIDTH - 8)
         scene.box(gpu, colours.neutral)
-        with_label = gpu._replace(left=0)
-        scene.tips.append(Tip(with_label, plan.gpu.name, f"{gib(plan.gpu.memory_bytes)} in all (published)"))
-        if held is None:
-            scene.write(
-                gpu.left + 8, gpu.centre[1], "unknown: there is no split to count", colour=colours.muted
-            )
+        scene.tips.append(Tip(gpu._replace(left=0), plan.gpu.name, f"{gib(size_of_gpu)} in all (published)"))
+        if stage is None:
+            scene.write(left + 8, middle, "unknown: there is no split to count", colour=colours.muted)
             continue
-        left = gpu.left
         for field, (name, meaning) in PARTS.items():
-            if size := getattr(held, field):
+            if size := getattr(stage.held, field):
                 part = gpu._replace(left=left, right=left + max(1, size * scale))
                 scene.box(part, fills[field], hatched=field == "padding", role=field)
                 scene.tips.append(Tip(part, f"{name}: {gib(size)} (computed)", meaning))
                 left += size * scale
-        if stage := _stage(plan, held):
-            _draw_estimates(scene, gpu._replace(left=left), stage, scale)
-        budget = plan.budget_bytes
+        _draw_estimates(scene, gpu._replace(left=left), stage, scale)
         limit = gpu.left + budget * scale
         scene.line(limit, top - 3, limit, gpu.bottom + 3, Pen(colours.ink, 1.5))
         if row == 0:
-            words = [f"{gib(budget)} usable of {gib(plan.gpu.memory_bytes)}", f"{gib(budget)} usable"]
+            words = [f"{gib(budget)} usable of {gib(size_of_gpu)}", f"{gib(budget)} usable"]
             x = max(limit, 170)
-            scene.write(x, 8, words, room=x, size=11, colour=colours.muted, align="right")
-        colour = colours.status[Status.REFUSED] if held.total > budget else colours.ink
-        scene.write(width, gpu.centre[1], gib(held.total), colour=colour, bold=True, align="right")
-    _legend(scene, _stage(*bars[0][1:]) if len(bars) == 1 else None)
+            scene.note(x, 8, words, room=x, align="right")
+        colour = colours.status[Status.REFUSED] if stage.held.total > budget else colours.ink
+        scene.write(width, middle, gib(stage.held.total), colour=colour, bold=True, align="right")
+    _legend(scene, stage if len(bars) == 1 else None)
     return scene
-
-
-def _stage(plan: Plan, held: Footprint | None) -> StageMemory | None:
-    return next((stage for stage in plan.memory.stages if stage.held is held), None) if plan.memory else None
 
 
 def _estimates(stage: StageMemory) -> dict[str, int]:
@@ -116,4 +103,4 @@ def _legend(scene: Scene, only: StageMemory | None) -> None:
         for field, (name, label) in line.items():
             scene.box(Area(x, y - 5, x + 10, y + 5), fills[field], hatched=field == "padding")
             size = f" {gib(sizes[field])}" if sizes and scene.width >= 520 else ""
-            x += 26 + scene.write(x + 14, y, name + size + label, size=11, colour=scene.colours.muted)
+            x += 26 + scene.note(x + 14, y, name + size + label)

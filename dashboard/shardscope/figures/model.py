@@ -87,10 +87,8 @@ def draw_layers(scene: Scene, area: Area, plan: Plan, sight: Sight | None = None
         step for step in (1, 2, 5, 10, 20, 50, 100, layers) if step >= layers or axes.x(step) - axes.x(0) > 34
     )
     for layer in range(0, layers, step):
-        scene.write(
-            axes.x(layer + 0.5), grid.bottom + 9, str(layer), size=11, colour=colours.muted, align="center"
-        )
-    scene.write(grid.left - 6, grid.bottom + 9, "layer", size=11, colour=colours.muted, align="right")
+        scene.note(axes.x(layer + 0.5), grid.bottom + 9, str(layer), align="center")
+    scene.note(grid.left - 6, grid.bottom + 9, "layer", align="right")
     troubles = sorted({p.status for p in weights if p.findings} - {Status.ALIGNED}, key=lambda s: -s.severity)
     fills = {_fill(scene, placed, 0) for placed in weights}
     entries = [(colours.status[status], status.value) for status in troubles]
@@ -149,7 +147,7 @@ def _label(scene: Scene, area: Area, placed: Placement) -> None:
         scene.write(area.left, y - 7 * two, weight.name, room=area.width, size=size, bold=True)
     if two:
         shape = " × ".join(str(size) for size in (weight.experts, weight.rows, weight.columns) if size)
-        scene.write(area.left, y + 7, [shape], room=area.width, size=11, colour=scene.colours.muted)
+        scene.note(area.left, y + 7, [shape], room=area.width)
 
 
 def _draw_bytes(scene: Scene, area: Area, placed: Placement, share: float) -> None:

@@ -1,6 +1,6 @@
 """Where the picture stands: its level of zoom, and the spot of the weight that it is about."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import partial
@@ -59,11 +59,11 @@ class Place:
         return {field.name: str(value) for field, value in values if value != field.default}
 
 
-def _one_of(choices: type[StrEnum], text: str) -> StrEnum:
-    try:
-        return choices(text)
-    except ValueError:
-        raise ShardscopeError(f"Give {listed(choices, 'or')}.") from None
+def one_of(choices: Iterable[str], text: str) -> str:
+    for choice in choices:
+        if choice == text:
+            return choice
+    raise ShardscopeError(f"Give {listed(choices, 'or')}.")
 
 
 def _count(text: str, least: int = 0) -> int:
@@ -79,11 +79,11 @@ def _cell(text: str) -> Cell:
 
 
 PLACE_READERS: Mapping[str, Callable[[str], Any]] = {
-    "zoom": partial(_one_of, Zoom),
+    "zoom": partial(one_of, Zoom),
     "at": _cell,
     "magnify": partial(_count, least=1),
-    "view": partial(_one_of, View),
-    "colour": partial(_one_of, Colour),
+    "view": partial(one_of, View),
+    "colour": partial(one_of, Colour),
     "layer": _count,
     "expert": _count,
 }

@@ -13,6 +13,7 @@ from shardscope.core.numbers import round_up
 from shardscope.figures.theme import Palette
 
 HATCH_STEP = 6
+NOTE_SIZE = 11
 
 
 class Area(NamedTuple):
@@ -76,7 +77,7 @@ def _share(
 
 class Box(NamedTuple):
     area: Area
-    fill: str | None
+    fill: str
     outline: str | None
     role: str
     """The box stands for this, such as 'cut' or 'padding'."""
@@ -162,7 +163,7 @@ class Scene:
         return Area(0, 0, self.width, self.height)
 
     def box(
-        self, area: Area, fill: str | None, outline: str | None = None, hatched: bool = False, role: str = ""
+        self, area: Area, fill: str, outline: str | None = None, hatched: bool = False, role: str = ""
     ) -> None:
         self.boxes.append(Box(area, fill, outline, role))
         if hatched:
@@ -185,10 +186,10 @@ class Scene:
 
     def frame(self, area: Area, pen: Pen) -> None:
         left, top, right, bottom = area
-        for ends in ((left, top, right, top), (right, top, right, bottom)):
-            self.line(*ends, pen)
-        for ends in ((left, bottom, right, bottom), (left, top, left, bottom)):
-            self.line(*ends, pen)
+        self.line(left, top, right, top, pen)
+        self.line(right, top, right, bottom, pen)
+        self.line(left, bottom, right, bottom, pen)
+        self.line(left, top, left, bottom, pen)
 
     def write(
         self,
@@ -213,6 +214,12 @@ class Scene:
         if chosen:
             self.words.append(Words(x, y, chosen, size, colour or self.colours.ink, bold, align))
         return text_width(chosen, size, bold)
+
+    def note(
+        self, x: float, y: float, text: str | Sequence[str], *, room: float | None = None, align: str = "left"
+    ) -> float:
+        """Write a small, muted line, as `write` does."""
+        return self.write(x, y, text, room=room, size=NOTE_SIZE, colour=self.colours.muted, align=align)
 
     def paragraph(
         self, area: Area, text: str, *, size: int = 12, colour: str | None = None, bold: bool = False

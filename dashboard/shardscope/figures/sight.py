@@ -125,6 +125,10 @@ class Sight:
             position = next(wrong, position)
         return Cell(part, position, 0) if split.axis == "rows" else Cell(part, 0, position)
 
+    def scale_name(self, cell: Cell) -> str:
+        tall, wide = self.block or (0, 0)
+        return f"scale [{tall and cell.row // tall}, {wide and cell.column // wide}]"
+
     def offset(self, part: int) -> int:
         """Return the row of the whole weight at which a part begins."""
         return sum(each.rows for each in self.weight.parts[:part])
@@ -161,9 +165,8 @@ class Sight:
             return whole[start : start + size]
 
         (part, row, column), (tall, wide) = self.cell, self.patch
-        return around(self.offset(part) + row, self.extent, tall), around(
-            column, range(self.weight.columns), wide
-        )
+        rows = around(self.offset(part) + row, self.extent, tall)
+        return rows, around(column, range(self.weight.columns), wide)
 
     def rows_in_view(self) -> dict[int, range]:
         """Return each part that the window shows, with its own rows there."""

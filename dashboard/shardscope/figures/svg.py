@@ -38,7 +38,7 @@ def _sides(area: Area) -> str:
 def _box(box: Box) -> str:
     outline = f' stroke="{box.outline}"' if box.outline else ""
     role = f' data-role="{escape(box.role)}"' if box.role else ""
-    return f'<rect {_sides(box.area)} fill="{box.fill or "none"}"{outline}{role}/>'
+    return f'<rect {_sides(box.area)} fill="{box.fill}"{outline}{role}/>'
 
 
 def _image(image: Image) -> str:

@@ -117,10 +117,8 @@ def _shortened(launch: Launch, batched: Launch, account: Account, full: int, run
 def safer_flag(launch: Launch, account: Account, memory: Memory) -> str:
     """Return a flag that would take a launch out of the estimate's doubt, or nothing if no one flag does."""
     engine = engine_of(launch)
-    sequences, fraction = (
-        memory.max_sequences or engine.limits.batch(launch).sequences,
-        engine.fraction(launch),
-    )
+    sequences = memory.max_sequences or _sequences(launch)
+    fraction = engine.fraction(launch)
     changes: list[tuple[str, Any]] = [
         *(("max_num_seqs", size) for size in (256, 64, 16) if launch.cache.requests <= size < sequences),
         *(

@@ -179,10 +179,8 @@ class Account:
         for layers, held in zip(self.layers, self.held, strict=True):
             draft = (run.draft_bytes if run else self._draft) if layers is self.layers[-1] else 0
             held = held.plus(Footprint(values=draft))
-            reserve, pool = (
-                rules.reserve(launch, self._placed, layers, longest, run),
-                rules.pool(launch, layers),
-            )
+            reserve = rules.reserve(launch, self._placed, layers, longest, run)
+            pool = rules.pool(launch, layers)
             each = pool.request_bytes(length) if pool else 0
             if run and run.request_bytes:  # The engine's own figure is for its own length.
                 each = run.request_bytes * (
@@ -190,10 +188,8 @@ class Account:
                 )
             doubt = LEAST_DOUBT_BYTES + WEIGHT_DOUBT * held.total + (0 if run else draft_doubt * draft)
             doubt += UNSEEN_DOUBT * (reserve.outside_torch + reserve.graphs)
-            room, states = (
-                budget - held.total - reserve.total,
-                int(sequences * pool.sequence_bytes) if pool else 0,
-            )
+            room = budget - held.total - reserve.total
+            states = int(sequences * pool.sequence_bytes) if pool else 0
             stages.append(
                 StageMemory(layers, held, reserve, room, int(doubt), each, int(requests * each), states)
             )

@@ -61,10 +61,8 @@ def traffic(plan: Plan, tokens: int) -> list[Traffic]:
             experts = each.weight.experts
             chosen = 1 - (1 - min(1, plan.model.top_k / experts)) ** pooled if experts else 1
             if each.footprint:
-                read, padding = (
-                    read + each.footprint.total * chosen,
-                    padding + each.footprint.padding * chosen,
-                )
+                read += each.footprint.total * chosen
+                padding += each.footprint.padding * chosen
         exchanged = collectives(plan.launch, layer, share)
         found.append(Traffic(count, share, pooled * (Role.EXPERTS in layer.roles), exchanged, read, padding))
     return sorted(found, key=lambda kind: (not kind.expert_tokens, -kind.layers))

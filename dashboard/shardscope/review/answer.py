@@ -15,7 +15,7 @@ _HTML = macros(__file__, title=title_html)
 
 
 def answer_html(review: Review, decision: Decision, width: int, dark: bool = False) -> Html:
-    plans = [candidate.plan for candidate in review.compared]
+    plans = review.plans
     labels = [f"{letter}: {title}" for letter, title in zip(LETTERS, titles(plans), strict=False)]
     try:
         chart = svg(chart_scene(capacity_marks(plans, labels, dark), width=width, height=330, dark=dark))

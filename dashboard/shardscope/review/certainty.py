@@ -50,22 +50,12 @@ def _sweep_commands(plans: Sequence[Plan], need: Requirement) -> str:
     commands: dict[str, None] = {}
     is_searched = need.words and not all(map(need.shortfall, plans))
     for plan in plans:
-        if (
-            plan.written
-            or plan.model.base
-            or plan.model.origin == "own"
-            or not (plan.gpu.shipped and is_searched)
-        ):
+        is_the_users_own = (
+            plan.written or plan.model.base or plan.model.origin == "own" or not plan.gpu.shipped
+        )
+        if is_the_users_own or not is_searched:
             return "shardscope sweep review.json -o sweep  # The saved review."
-        words = [
-            "shardscope",
-            "sweep",
-            plan.model.name,
-            "--gpu",
-            plan.gpu.id,
-            "--gpus",
-            str(need.gpus),
-        ]
+        words = ["shardscope", "sweep", plan.model.name, "--gpu", plan.gpu.id, "--gpus", str(need.gpus)]
         options = plan.launch.options | {"requests": need.users, "max_model_len": need.length}
         kept = {
             name: options[name] for name in options if OPTIONS[name].group != LAYOUT and name not in SEARCHED

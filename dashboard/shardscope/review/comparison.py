@@ -120,13 +120,10 @@ _SHOWN_ELSEWHERE = ("kv_cache_dtype", "dcp", "max_num_seqs", "max_num_batched_to
 
 def _option_cell(option: Option, plan: Plan) -> TableCell:
     value = plan.launch.options[option.name]
-    words = (
-        option.unset
-        if value is None
-        else ("no", "yes")[value]
-        if option.type is bool
-        else option.write(value)
-    )
+    if option.type is bool:
+        words = "yes" if value else "no"
+    else:
+        words = option.unset if value is None else option.write(value)
     return TableCell(f"{option.label.lower()}: {words}")
 
 

@@ -47,7 +47,7 @@ class Decision:
 
 
 def decide(review: Review) -> Decision:
-    plans = [each.plan for each in review.compared]
+    plans = review.plans
     need, names = Requirement.of(plans, review.gpus), titles(plans)
     best, contest = _best(review, plans, need)
     chosen = next((index for index, each in enumerate(review.compared) if each.chosen), best)
@@ -74,22 +74,14 @@ def decide(review: Review) -> Decision:
     )
     headline = f"Run {LETTERS[chosen]}: {names[chosen]}"
     return Decision(
-        requirement,
-        LETTERS[chosen],
-        headline,
-        first.command,
-        tuple(reasons),
-        tuple(alternatives),
+        requirement, LETTERS[chosen], headline, first.command, tuple(reasons), tuple(alternatives)
     )
 
 
 def _is_comparable(plan: Plan, other: Plan) -> bool:
     """Neither the quality of a checkpoint nor the price of a GPU is known."""
-    return (plan.model.name, plan.model.documents, plan.gpu) == (
-        other.model.name,
-        other.model.documents,
-        other.gpu,
-    )
+    mine, theirs = plan.model, other.model
+    return (mine.name, mine.documents, plan.gpu) == (theirs.name, theirs.documents, other.gpu)
 
 
 def _best(review: Review, plans: Sequence[Plan], need: Requirement) -> tuple[int | None, Contest | None]:

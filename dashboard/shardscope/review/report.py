@@ -11,7 +11,7 @@ from shardscope.figures.sight import Sight, sight_of
 from shardscope.figures.svg import svg
 from shardscope.figures.theme import css_variables
 from shardscope.review.answer import answer_html
-from shardscope.review.comparison import rows, sources, titles
+from shardscope.review.comparison import sources, titles
 from shardscope.review.decision import decide
 from shardscope.review.review import LETTERS, Candidate, Review, printable
 from shardscope.review.table import LEGEND, STYLESHEET, table_html, title_html
@@ -22,9 +22,7 @@ _HTML = macros(__file__, LEGEND=LEGEND, finding_line=finding_line)
 
 
 def report_html(review: Review) -> str:
-    candidates = review.compared
-    plans = [candidate.plan for candidate in candidates]
-    compared = rows(plans, review.runs, review.tokens, review.timings)
+    candidates, plans, compared = review.compared, review.plans, review.rows
     first_page = answer_html(review, decide(review), WIDTH)
     table = table_html(plans, compared, notes=[candidate.note for candidate in candidates])
     names = list(map(title_html, LETTERS, titles(plans)))

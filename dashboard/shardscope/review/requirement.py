@@ -16,7 +16,7 @@ class Requirement(NamedTuple):
     """They are empty if no candidate states a need."""
 
     @classmethod
-    def of(cls, plans: Sequence[Plan], gpus: int) -> "Need":
+    def of(cls, plans: Sequence[Plan], gpus: int) -> "Requirement":
         """The first plan that states a need sets it for all."""
         launch = next((plan.launch for plan in plans if plan.states_need), None)
         gpus = max(gpus, plans[0].layout.gpus)

@@ -20,6 +20,7 @@ from shardscope.model.weights import Model
 from shardscope.planning.plan import Plan
 from shardscope.planning.results import Layouts
 from shardscope.planning.traffic import DEFAULT_TOKENS
+from shardscope.review.comparison import Row, rows
 
 LETTERS = "ABCD"
 MAX_CANDIDATES = len(LETTERS)
@@ -77,6 +78,14 @@ class Review:
         """These are the candidates or, while there are none, the view and its best alternatives."""
         return self.candidates or with_alternatives(self.view, self.gpus, self.tokens)
 
+    @property
+    def plans(self) -> list[Plan]:
+        return [each.plan for each in self.compared]
+
+    @property
+    def rows(self) -> list[Row]:
+        return rows(self.plans, self.runs, self.tokens, self.timings)
+
     def choosing(self, letter: str | None, why: str | None) -> "Review":
         """Return the review in which the author recommends this candidate."""
         if letter is None and why is None:
@@ -91,9 +100,6 @@ class Review:
             raise ShardscopeError(f"why must be at most {MAX_NOTE:,} characters, with the candidate's note.")
         pins[index] = replace(pins[index], chosen=True, note=note)
         return replace(self, candidates=tuple(pins))
-
-    def measures_as(self, other: "Review") -> bool:
-        return self.runs is other.runs and self.timings is other.timings and self.tokens == other.tokens
 
     @property
     def heading(self) -> str:

@@ -7,7 +7,7 @@ from shardscope.figures.charts.capacity import requests_by_length
 from shardscope.figures.theme import MARKS
 from shardscope.planning.plan import Plan
 from shardscope.review.certainty import certainty
-from shardscope.review.comparison import NOTHING, Row, TableCell, rows, sources, titles
+from shardscope.review.comparison import NOTHING, Row, TableCell, sources, titles
 from shardscope.review.decision import decide
 from shardscope.review.requirement import Requirement
 from shardscope.review.review import LETTERS, Review, printable
@@ -18,9 +18,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
 
 def summary_markdown(review: Review) -> str:
-    candidates = review.compared
-    plans = [candidate.plan for candidate in candidates]
-    compared = rows(plans, review.runs, review.tokens, review.timings)
+    candidates, plans, compared = review.compared, review.plans, review.rows
     names = [f"{letter}: {_text(title)}" for letter, title in zip(LETTERS, titles(plans), strict=False)]
     blocks = [f"## {_text(review.heading)}", *_answer(review, names), *_note("Notes", review.notes)]
     blocks += ["### The candidates", _table(["", *names], map(_row, compared)), _text(LEGEND)]
@@ -35,7 +33,7 @@ def summary_markdown(review: Review) -> str:
 
 
 def _answer(review: Review, names: list[str]) -> Iterator[str]:
-    plans, decision = [candidate.plan for candidate in review.compared], decide(review)
+    plans, decision = review.plans, decide(review)
     yield f"**Requirement.** {_text(decision.requirement)}"
     yield f"**Recommendation.** {_text(decision.headline)}."
     if decision.command:

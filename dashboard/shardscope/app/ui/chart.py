@@ -19,15 +19,13 @@ _REST_S = 0.02
 class PageChart(Chart):
     """Each chart is drawn in an update of its own, so that other visitors are heard between any two."""
 
-    def __init__(
-        self, name: str, height: int | None, *, tools: Sequence[str] = (), most_marks: int = 0
-    ) -> None:
+    def __init__(self, name: str, height: int, *, tools: Sequence[str] = (), most_marks: int = 0) -> None:
         """A chart that outgrows its room for marks is built anew, which takes four times as long as an update."""
         super().__init__(name, height, tools=tools)
         self._rows["marks"] = most_marks and round_up(most_marks + 1, 64)
         self._latest: Callable[[], None] | None = None
         # Panel 1.9 throws when a HoloViews pane itself is restyled or hidden.
-        self.layout = column(self.pane, sizing_mode=self.pane.sizing_mode, min_height=height)
+        self.layout = column(self.pane, min_height=height)
 
     def draw(self, *parts: Any, **options: Any) -> None:
         if on_server_loop():

@@ -10,7 +10,7 @@ import panel as pn
 from panel.io import hold
 
 from shardscope.core.html import Html, html, macros, stylesheet
-from shardscope.figures.markup import finding_line, status_label
+from shardscope.figures.markup import element, finding_line, status_label
 from shardscope.figures.theme import MARKS, MEANINGS, css_variables
 
 CONTROL: dict[str, Any] = {"size": "small", "margin": (8, 8, 4, 0)}
@@ -33,8 +33,7 @@ def heading(title: str, detail: str = "", *, kind: str = "") -> Html:
 
 
 def paragraph(text: str, **attributes: object) -> Html:
-    """Write `aria_label` for aria-label, and `class_` for class."""
-    return html("<p{{ attributes|xmlattr }}>{{ text }}</p>", text=text, attributes=_named(attributes))
+    return element("p", text, **attributes)
 
 
 def hint(text: str) -> Html:
@@ -42,27 +41,22 @@ def hint(text: str) -> Html:
 
 
 def button(action: object, label: str, **attributes: object) -> Html:
-    """A click gives `action` to the pane's `on_action`. Attributes are written as for `paragraph`.
+    """A click gives `action` to the pane's `on_action`. Attributes are written as for `element`.
 
     Give `data_once=""` where a click moves something else under the pointer: a double click then counts once.
     """
-    template = '<button type="button" data-action="{{ action }}"{{ attributes|xmlattr }}>{{ label }}</button>'
-    return html(template, action=action, label=label, attributes=_named(attributes))
+    return element("button", label, type="button", data_action=action, **attributes)
 
 
 def message(text: str, role: str, *buttons: Html) -> Html:
     """`role` is alert, status or note. Without text there is no message."""
-    template = '<div class="message" role="{{ role }}"><p>{{ text }}</p>{{ buttons|join }}</div>'
-    return html(template, text=text, role=role, buttons=buttons) if text else Html()
+    return element("div", paragraph(text), *buttons, class_="message", role=role) if text else Html()
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[object]], **attributes: object) -> Html:
-    template = (
-        "<table{{ attributes|xmlattr }}><thead><tr>{% for name in columns %}<th>{{ name }}</th>{% endfor %}</tr>"
-        "</thead><tbody>{% for row in rows %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>"
-        "{% endfor %}</tbody></table>"
-    )
-    return html(template, columns=columns, rows=rows, attributes=_named(attributes))
+    head = element("tr", *(element("th", name) for name in columns))
+    lines = (element("tr", *(element("td", cell) for cell in cells)) for cells in rows)
+    return element("table", element("thead", head), element("tbody", *lines), **attributes)
 
 
 def command_code(command: str) -> Html:
@@ -72,10 +66,6 @@ def command_code(command: str) -> Html:
         "{% else %}{{ part }}{% endif %}{% endfor %}</code>"
     )
     return html(template, parts=re.split(r"(--[a-z0-9-]+)", command))
-
-
-def _named(attributes: dict[str, object]) -> dict[str, object]:
-    return {name.strip("_").replace("_", "-"): value for name, value in attributes.items()}
 
 
 _PIECES = (heading, hint, button, message, table, command_code, status_label, finding_line)

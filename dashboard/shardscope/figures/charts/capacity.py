@@ -34,10 +34,8 @@ def capacity_marks(plans: Sequence[Plan], labels: Sequence[str], dark: bool) -> 
         raise ShardscopeError(f"No plan holds a request, so there is no capacity to draw. {plans[0].verdict}")
     goals = [(need.max_model_len, need.requests)] if need and need.max_model_len else []
     lengths, counts = zip(*drawn, *goals, strict=True)
-    x, y = (
-        _powers("Context, in tokens", lengths, 2, 1.2),
-        _powers("Users at once (estimated)", counts, 4, 1.5),
-    )
+    x = _powers("Context, in tokens", lengths, 2, 1.2)
+    y = _powers("Users at once (estimated)", counts, 4, 1.5)
     ticks: dict[float, str] = {}
     for length in [*(length for length, _ in goals), *sorted(lengths, reverse=True)]:
         if all(abs(x.share(length) - x.share(other)) > 0.07 for other in ticks):
@@ -49,7 +47,7 @@ def capacity_marks(plans: Sequence[Plan], labels: Sequence[str], dark: bool) -> 
         )
         marks.append(Mark(length, users, "Required", colours.ink, colours.surface, "star", 16, "Required"))
         words.append(Caption(length, users, f"Need: {users:,} × {length:,}", colours.ink, "right", "top"))
-    return x, y, lines, marks, words
+    return Drawing(x, y, lines, marks, words)
 
 
 def requests_by_length(plan: Plan, asked: int | None) -> dict[int, int]:

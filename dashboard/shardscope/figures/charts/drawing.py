@@ -54,7 +54,12 @@ class Caption(NamedTuple):
     baseline: str = "bottom"
 
 
-Drawing = tuple[Axis, Axis, list[Line], list[Mark], list[Caption]]
+class Drawing(NamedTuple):
+    x: Axis
+    y: Axis
+    lines: Sequence[Line]
+    marks: Sequence[Mark]
+    words: Sequence[Caption]
 
 
 def chart_scene(drawing: Drawing, *, width: int, height: int, dark: bool) -> Scene:
@@ -69,10 +74,10 @@ def chart_scene(drawing: Drawing, *, width: int, height: int, dark: bool) -> Sce
 
     for tick, label in (x.ticks or {}).items():
         scene.line(*at(tick, y.limits[0]), *at(tick, y.limits[1]), Pen(scene.colours.neutral))
-        scene.write(at(tick, y.limits[0])[0], plot.bottom + 11, label, size=11, colour=muted, align="center")
+        scene.note(at(tick, y.limits[0])[0], plot.bottom + 11, label, align="center")
     for tick, label in (y.ticks or {}).items():
         scene.line(*at(x.limits[0], tick), *at(x.limits[1], tick), Pen(scene.colours.neutral))
-        scene.write(plot.left - 6, at(x.limits[0], tick)[1], label, size=11, colour=muted, align="right")
+        scene.note(plot.left - 6, at(x.limits[0], tick)[1], label, align="right")
     scene.write(0, 9, y.title, colour=muted)
     scene.write(plot.centre[0], plot.bottom + 28, x.title, colour=muted, align="center")
     for line in lines:

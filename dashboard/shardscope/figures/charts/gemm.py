@@ -1,7 +1,7 @@
 """Measured GEMM speed against shard size, under the GPU profile's peak."""
 
 from shardscope.core.html import Html
-from shardscope.figures.charts.drawing import Axis, Caption, Line, Mark
+from shardscope.figures.charts.drawing import Axis, Caption, Drawing, Line, Mark
 from shardscope.figures.charts.parts import Chart, engine_colour, picked_out, timing_notes
 from shardscope.figures.theme import palette
 from shardscope.measurements.serving.overlay import bounded
@@ -32,7 +32,7 @@ def draw_gemm_rates(chart: Chart, rates: GemmRates, dark: bool) -> None:
         curve = [point for point in rates.points if point.engine == engine]
         lines.append(Line([p.size for p in curve], [p.tflops for p in curve], colour, dash="dotted"))
         marks += [Mark(p.size, p.tflops, engine, colour, fill, "circle", 6, *_tip(p, rates)) for p in curve]
-    chart.draw(x, y, lines, marks, words, dark)
+    chart.draw(Drawing(x, y, lines, marks, words), dark)
 
 
 def gemm_notes(rates: GemmRates) -> Html:

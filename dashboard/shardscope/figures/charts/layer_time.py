@@ -3,7 +3,7 @@
 import math
 
 from shardscope.core.html import Html
-from shardscope.figures.charts.drawing import Axis, Caption, Line, Mark
+from shardscope.figures.charts.drawing import Axis, Caption, Drawing, Line, Mark
 from shardscope.figures.charts.parts import Chart, engine_colour, picked_out, timing_notes
 from shardscope.figures.theme import Palette, palette
 from shardscope.measurements.serving.overlay import bounded
@@ -22,7 +22,7 @@ def draw_layer_times(chart: Chart, times: LayerTimes, dark: bool) -> None:
     step = times.multiples[0][0]
     limits = min(ticks, default=1) / 1.37, max(ticks, default=1) * 1.37
     x = Axis(f"Shard width, with a tick every {step}", limits, log=True, ticks=ticks)
-    y = _time_axis(points, "µs per layer")
+    y = _time_axis(points)
 
     lines, words = [], []
     mine = sorted((p for p in points if (p.tp, p.ep) == times.present), key=lambda p: -p.microseconds)
@@ -41,7 +41,7 @@ def draw_layer_times(chart: Chart, times: LayerTimes, dark: bool) -> None:
             widths, microseconds = zip(*curve, strict=True)
             lines.append(Line(widths, microseconds, engine_colour(engine, colours), dash="dotted"))
     marks = [*_keys(points, times, colours), *(_mark(point, times, colours) for point in points)]
-    chart.draw(x, y, lines, marks, words, dark, legend_columns=3)
+    chart.draw(Drawing(x, y, lines, marks, words), dark, legend_columns=3)
 
 
 def layer_notes(times: LayerTimes) -> Html:
@@ -65,12 +65,13 @@ def _shown(times: LayerTimes) -> list[LayerPoint]:
     return [point for point in times.points if point.ep == 1 or point.tp * point.ep == tp * ep]
 
 
-def _time_axis(points: list[LayerPoint], title: str) -> Axis:
+def _time_axis(points: list[LayerPoint]) -> Axis:
     heights = [point.microseconds for point in points] or [100]
     spread = max(2.5, max(heights) / min(heights))
     steps = (1, 2, 5) if spread > 5 else (1, 1.5, 2, 3, 5, 7)
     ticks = {step * 10**power: f"{step * 10**power:,g}" for power in range(6) for step in steps}
-    return Axis(title, (min(heights) / spread**0.3, min(heights) * spread**1.35), log=True, ticks=ticks)
+    limits = min(heights) / spread**0.3, min(heights) * spread**1.35
+    return Axis("µs per layer", limits, log=True, ticks=ticks)
 
 
 def _keys(points: list[LayerPoint], times: LayerTimes, colours: Palette) -> list[Mark]:

@@ -13,7 +13,7 @@ from bokeh.models import NumeralTickFormatter
 
 from shardscope.core.html import Html, html
 from shardscope.core.numbers import round_up
-from shardscope.figures.charts.drawing import Axis, Caption, Line, Mark
+from shardscope.figures.charts.drawing import Axis, Caption, Drawing, Line, Mark
 from shardscope.figures.theme import FONT, Palette, style
 
 # Bokeh escapes the fields, so names and notes stay text.
@@ -33,67 +33,40 @@ class Chart:
     def __init__(
         self, name: str, height: int | None, *, tools: Sequence[str] = (), spare_rows: bool = True
     ) -> None:
-        """`height` leaves out the axes and the legend. Without it, the chart fills its container."""
+        """`height` leaves out the axes and the legend."""
         self._name, self._height, self._tools = name, height, list(tools)
         self._spare_rows = spare_rows
         self._pipe = hv.streams.Pipe()
         self._structure: object = None
         self._rows: Counter[str] = Counter()
-        self.pane = plot_pane(
-            None, margin=(0, 0, 8, 0), sizing_mode="stretch_width" if height else "stretch_both"
-        )
+        self.pane = plot_pane(None, margin=(0, 0, 8, 0))
 
-    def draw(
-        self,
-        x: Axis,
-        y: Axis,
-        lines: Sequence[Line],
-        marks: Sequence[Mark],
-        words: Sequence[Caption],
-        dark: bool,
-        *,
-        legend_columns: int = 2,
-    ) -> None:
-        overlay = self.overlay(x, y, lines, marks, words, dark, legend_columns=legend_columns)
+    def draw(self, drawing: Drawing, dark: bool, legend_columns: int = 2) -> None:
+        overlay = self.overlay(drawing, dark, legend_columns)
         # HoloViews cannot change an axis's kind on screen, and a legend throws when its source grows.
-        structure = x.log, x.ticks is None, self._rows["marks"]
+        structure = drawing.x.log, drawing.x.ticks is None, self._rows["marks"]
         if structure == self._structure:
-            self._send(overlay)
+            self._pipe.send(overlay)
         else:
             self._pipe = hv.streams.Pipe(data=overlay)
-            self._replace(hv.DynamicMap(lambda data: data, streams=[self._pipe]), structure)
+            self.pane.object = hv.DynamicMap(lambda data: data, streams=[self._pipe])
+            self._structure = structure
 
-    def overlay(
-        self,
-        x: Axis,
-        y: Axis,
-        lines: Sequence[Line],
-        marks: Sequence[Mark],
-        words: Sequence[Caption],
-        dark: bool,
-        *,
-        legend_columns: int = 2,
-    ) -> hv.Overlay:
+    def overlay(self, drawing: Drawing, dark: bool, legend_columns: int) -> hv.Overlay:
         return framed(
-            [self._lines(lines), self._marks(marks), self._words(words)],
+            [self._lines(drawing.lines), self._marks(drawing.marks), self._words(drawing.words)],
             self._name,
             self._height,
             dark,
             self._tools,
-            **_axis("x", x),
-            **_axis("y", y),
+            **_axis("x", drawing.x),
+            **_axis("y", drawing.y),
             framewise=True,
             show_grid=True,
             legend_position="bottom",
             legend_cols=legend_columns,
             legend_opts=_LEGEND,
         )
-
-    def _send(self, overlay: hv.Overlay) -> None:
-        self._pipe.send(overlay)
-
-    def _replace(self, plot: hv.DynamicMap, structure: object) -> None:
-        self.pane.object, self._structure = plot, structure
 
     def _marks(self, marks: Sequence[Mark]) -> hv.Points:
         blank = Mark(math.nan, math.nan, "", "#000000", "#000000")

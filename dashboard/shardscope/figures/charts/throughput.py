@@ -25,7 +25,7 @@ _REPOSITORY = re.compile(r"https://github\.com/([^/]+/[^/]+)")
 
 
 def draw_serving(chart: Chart, series: Sequence[Series], view_name: str, dark: bool) -> None:
-    chart.draw(*serving_marks(series, view_name, dark), dark, legend_columns=3)
+    chart.draw(serving_marks(series, view_name, dark), dark, legend_columns=3)
 
 
 def serving_marks(
@@ -56,7 +56,7 @@ def serving_marks(
         if len(joined) > 1:
             xs, ys = zip(*joined, strict=True)
             lines.append(Line(xs, ys, colour, 2.6 if one.present else 1.4, _DASHES[one.match]))
-    return x, y, lines, marks, words[:_MAX_WORDS]
+    return Drawing(x, y, lines, marks, words[:_MAX_WORDS])
 
 
 def serving_legend(series: Sequence[Series], view_name: str, dark: bool) -> Html:

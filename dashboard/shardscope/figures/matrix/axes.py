@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from shardscope.core.numbers import round_up
-from shardscope.figures.scene import Area, Pen, Scene, text_width
+from shardscope.figures.scene import NOTE_SIZE, Area, Pen, Scene, text_width
 
-TICK_SIZE = 11
 ROW_LABEL = 15
 """At least this many pixels lie between two labels, one under the other."""
 
@@ -15,7 +14,7 @@ def draw_ticks(
 ) -> None:
     """Label multiples of `step`, or of as many times it as there is room for. `last` labels the far edge too."""
     pixels = (area.height if of_rows else area.width) / len(shown)
-    room = ROW_LABEL + 3 if of_rows else text_width(str(shown.stop), TICK_SIZE) + 14
+    room = ROW_LABEL + 3 if of_rows else text_width(str(shown.stop), NOTE_SIZE) + 14
     while step * pixels < room:
         step *= 2
     clear = room if of_rows else 1.5 * room - 12  # The last label ends at its tick.
@@ -24,21 +23,21 @@ def draw_ticks(
         for at in range(round_up(shown.start, step), shown.stop, step)
         if (shown.stop - at) * pixels >= clear
     ]
-    pen, colour = Pen(scene.colours.muted), scene.colours.muted
+    pen = Pen(scene.colours.muted)
     for at in [*ticks, *[shown.stop] * last]:
         if of_rows:
             y = area.top + (at - shown.start) * pixels
             scene.line(area.left - 4, y, area.left, y, pen)
-            scene.write(area.left - 7, y, str(at), size=TICK_SIZE, colour=colour, align="right")
+            scene.note(area.left - 7, y, str(at), align="right")
         else:
             x = area.left + (at - shown.start) * pixels
             scene.line(x, area.bottom, x, area.bottom + 4, pen)
             align = "right" if at == shown.stop else "center"
-            scene.write(x, area.bottom + 12, str(at), size=TICK_SIZE, colour=colour, align=align)
+            scene.note(x, area.bottom + 12, str(at), align=align)
 
 
 def tick_room(total: int) -> float:
-    return text_width(str(total), TICK_SIZE) + 10
+    return text_width(str(total), NOTE_SIZE) + 10
 
 
 def spread(positions: Sequence[float], last: float) -> list[float]:
@@ -58,7 +57,7 @@ def draw_legend(scene: Scene, line: Area, entries: Iterable[tuple[str, str]]) ->
     for swatch, text in entries:
         mark = Area(x, y - 5, x + 14 * bool(swatch), y + 5)
         start = mark.right + 5 * bool(swatch)
-        if start + text_width(text, TICK_SIZE) > line.right:
+        if start + text_width(text, NOTE_SIZE) > line.right:
             continue
         if swatch == "edge":
             scene.line(mark.left, y, mark.right, y, Pen(colours.ink, 2))
@@ -67,5 +66,5 @@ def draw_legend(scene: Scene, line: Area, entries: Iterable[tuple[str, str]]) ->
             scene.hatch(mark)
         elif swatch:
             scene.box(mark, swatch)
-        x = start + scene.write(start, y, text, size=TICK_SIZE, colour=colours.muted) + 16
+        x = start + scene.note(start, y, text) + 16
     return x

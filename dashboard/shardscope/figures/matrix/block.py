@@ -54,25 +54,14 @@ def draw_block(scene: Scene, area: Area, sight: Sight, heat: Heat | None) -> Non
         else:
             scene.write(area.left, place.centre[1], title, room=88, bold=True)
         for stretch in stretches:
-            _draw_stretch(
-                scene,
-                place.section(blocks.span, stretch.start, stretch.stop, by_rows).inset(1, 1, 1, 1),
-                stretch,
-            )
+            part = blocks.span, stretch.start, stretch.stop, by_rows
+            _draw_stretch(scene, place.section(*part).inset(1, 1, 1, 1), stretch)
             if stretch.role == "wrong scale":
-                scene.frame(
-                    plot.section(blocks.span, stretch.start, stretch.stop, by_rows), Pen(stretch.fill, 1.5)
-                )
+                scene.frame(plot.section(*part), Pen(stretch.fill, 1.5))
     for at in blocks.grid[1:-1]:
         _draw_across(scene, axes, at, by_rows, Pen(scene.colours.ink, dashed=True))
     for at in blocks.edges:
-        _draw_across(
-            scene,
-            axes,
-            at,
-            by_rows,
-            Pen(scene.colours.ink, 4),
-        )
+        _draw_across(scene, axes, at, by_rows, Pen(scene.colours.ink, 4))
     if heat:
         draw_key(scene, area._replace(top=area.bottom - 18), heat)
 
@@ -97,14 +86,10 @@ def _draw_values(scene: Scene, axes: Axes, sight: Sight, heat: Heat | None) -> N
 
 def _draw_across(scene: Scene, axes: Axes, at: int, by_rows: bool, pen: Pen) -> None:
     left, top, right, bottom = axes.area
-    scene.line(
-        *(
-            (left, axes.y(at), right + 6, axes.y(at))
-            if by_rows
-            else (axes.x(at), top - 6, axes.x(at), bottom)
-        ),
-        pen,
-    )
+    if by_rows:
+        scene.line(left, axes.y(at), right + 6, axes.y(at), pen)
+    else:
+        scene.line(axes.x(at), top - 6, axes.x(at), bottom, pen)
 
 
 def _draw_stretch(scene: Scene, area: Area, stretch: Stretch) -> None:
@@ -148,11 +133,13 @@ class _Blocks:
         return float(self.tile.scales[self.tile.index(row, column)]) if self.tile else None
 
     def _scale_words(self, position: int) -> tuple[str, ...]:
-        _, row, column = self._cell(position)
-        tall, wide = self.sight.block or (0, 0)
-        scale = self._scale(position)
-        name = f"scale [{tall and row // tall}, {wide and column // wide}]"
+        name, scale = self.sight.scale_name(self._cell(position)), self._scale(position)
         return (name,) if scale is None else (name, figure(scale))
+
+    def _block_words(self, position: int) -> tuple[str, ...]:
+        name = [f"{self.unit} {position // self.side}"] if self.side else []
+        scale = self._scale_words(position)
+        return (*name, *scale) if self.sight.along_rows else (*name, " = ".join(scale))
 
     def _given(self, split: Split) -> Iterator[tuple[int, int, int]]:
         """Yield each stretch that lies in one block and one GPU's own block, and where its scale comes from."""
@@ -189,16 +176,9 @@ class _Blocks:
     def lanes(self) -> dict[str, list[Stretch]]:
         colours, split, lanes = self.scene.colours, self.sight.placed.split, {}
         if self.sight.block:
-            names = [(f"{self.unit} {at // self.side}",) if self.side else () for at in self.grid]
             lanes["Stored with"] = [
-                Stretch(
-                    start,
-                    stop,
-                    colours.neutral,
-                    _in_lines(name, self._scale_words(start), self.sight.along_rows),
-                    "block",
-                )
-                for name, (start, stop) in zip(names, pairwise(self.grid), strict=False)
+                Stretch(start, stop, colours.neutral, self._block_words(start), "block")
+                for start, stop in pairwise(self.grid)
             ]
         if split:
             lanes["Held by"] = []
@@ -228,26 +208,21 @@ class _Blocks:
             return f"Split naively, {who} would give {where} the scale of {self.unit} {source // self.side}"
         if self.cuts:
             return f"{self.unit.capitalize()} {self.cuts[0] // self.side} is cut at {self.noun} {listed(self.cuts)}"
-        what = (
-            f"{self.unit.capitalize()} {position // self.side}"
-            if self.side
-            else f"{self.noun.capitalize()} {position}"
-        )
+        noun, number = (self.unit, position // self.side) if self.side else (self.noun, position)
+        what = f"{noun.capitalize()} {number}"
         if split is None:
             return f"{what} is on no GPU, since no split exists"
         if self.side and any(
             at % self.side and at // self.side == position // self.side for at in self.edges
         ):
             return f"{what} lies on more than one GPU, and each gets its scale"
-        return f"{what} lies whole on {gpus(self._holders(split, position))}" + ", with its scale" * bool(
-            sight.block
-        )
+        with_scale = ", with its scale" if sight.block else ""
+        return f"{what} lies whole on {gpus(self._holders(split, position))}{with_scale}"
 
     def detail(self) -> str:
-        sight = self.sight
-        name = sight.weight.name + f" ({sight.weight.parts[sight.cell.part].name})" * bool(
-            sight.weight.parts[1:]
-        )
+        sight, name = self.sight, self.sight.weight.name
+        if len(sight.weight.parts) > 1:
+            name += f" ({sight.weight.parts[sight.cell.part].name})"
         if not self._wrong():
             return f"{name}, rows down and columns across. {about_scales(sight.weight.format)}"
         cut = (
@@ -259,7 +234,3 @@ class _Blocks:
             f"{cut}A GPU counts its {self.unit}s from its own first {self.noun}, so after a cut they are out of step "
             "with the stored ones. An engine has to refuse this, or mend it."
         )
-
-
-def _in_lines(name: tuple[str, ...], scale: tuple[str, ...], tall: bool) -> tuple[str, ...]:
-    return (*name, *scale) if tall else (*name, " = ".join(scale))

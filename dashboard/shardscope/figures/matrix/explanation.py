@@ -34,7 +34,7 @@ def explain_split(placed: Placement) -> SplitExplanation:
         return _whole_experts(split)
     explanation = explain_slices(split, cuts=cuts_count(placed))
     if placed.findings and placed.status.loads:
-        return replace(explanation, detail=f"{_sentence(placed.findings[0])} {explanation.detail}")
+        return replace(explanation, detail=f"{_message_of(placed.findings[0])} {explanation.detail}")
     return explanation
 
 

@@ -32,7 +32,6 @@ class Heat:
     ramp: np.ndarray
     ends: tuple[float, float]
     title: str
-    origin: str
     tile: Tile
     """This one was read last. At the block and value levels, it is the only one."""
 
@@ -44,7 +43,8 @@ class Heat:
 
 def regions_of(sight: Sight) -> list[Region]:
     """Return what has to be read for this sight; nothing if it shows no values."""
-    return [_with_margin(sight, part, rows, _shown(sight)[1]) for part, rows in _shown(sight)[0].items()]
+    parts, columns = _shown(sight)
+    return [_with_margin(sight, part, rows, columns) for part, rows in parts.items()]
 
 
 def _shown(sight: Sight) -> tuple[dict[int, range], range]:
@@ -98,15 +98,7 @@ def heat_of(sight: Sight, values: Values, colours: Palette) -> Heat:
         for part, field in fields.items()
     }
     return Heat(
-        pixels,
-        parts,
-        columns,
-        (tall, wide),
-        ramp,
-        (low, high),
-        _title(sight, tile, colour, signed),
-        tile.origin,
-        tile,
+        pixels, parts, columns, (tall, wide), ramp, (low, high), _title(sight, tile, colour, signed), tile
     )
 
 
@@ -151,11 +143,11 @@ def _ramp(colour: Colour, signed: bool, colours: Palette) -> np.ndarray:
 
 def draw_key(scene: Scene, line: Area, heat: Heat) -> None:
     """Draw the colours' meaning, and then where the values come from."""
-    x, y, muted = line.left, line.centre[1], scene.colours.muted
+    x, y = line.left, line.centre[1]
     low, high = (f"{end:.2g}".replace("-", "−") for end in heat.ends)
     x += scene.write(x, y, heat.title, size=11, bold=True) + 8
     if heat.ends[0] < heat.ends[1] and x + text_width(low + high, 11) + 90 < line.right:
-        x += scene.write(x, y, low, size=11, colour=muted) + 4
+        x += scene.note(x, y, low) + 4
         scene.images.append(Image(Area(x, y - 5, x + 72, y + 5), heat.ramp[None]))
-        x += 76 + scene.write(x + 76, y, high, size=11, colour=muted) + 12
-    scene.write(line.right, y, heat.origin, room=line.right - x, size=11, colour=muted, align="right")
+        x += 76 + scene.note(x + 76, y, high) + 12
+    scene.note(line.right, y, heat.tile.origin, room=line.right - x, align="right")

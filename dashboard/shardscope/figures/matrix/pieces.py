@@ -106,10 +106,10 @@ def span_of(noun: str, start: int, stop: int) -> str:
     return f"{noun} {start}" if stop - start == 1 else f"{noun}s {start}–{stop - 1}"
 
 
-def _thickened(band: Area, within: Area, least: float = 3) -> Area:
+def _thickened(band: Area, within: Area) -> Area:
     """Grow a sliver until it can be seen."""
-    wider = max(0, min(least, within.width / 6) - band.width)
-    taller = max(0, min(least, within.height / 6) - band.height)
+    wider = max(0, min(FINEST_GRID, within.width / 6) - band.width)
+    taller = max(0, min(FINEST_GRID, within.height / 6) - band.height)
     left, top, right, bottom = band.inset(-wider, -taller, -wider, -taller)
     return Area(
         max(left, within.left), max(top, within.top), min(right, within.right), min(bottom, within.bottom)

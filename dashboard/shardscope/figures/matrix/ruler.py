@@ -40,7 +40,7 @@ def draw_ruler(scene: Scene, area: Area, explanation: SplitExplanation, alarm: s
     for lane, row in zip(explanation.lanes, rows, strict=True):
         y = row.centre[1]
         scene.write(area.left, y - 6, lane.title, room=TITLE_WIDTH - 8, bold=True)
-        scene.write(area.left, y + 7, lane.note, room=TITLE_WIDTH - 8, size=11, colour=scene.colours.muted)
+        scene.note(area.left, y + 7, lane.note, room=TITLE_WIDTH - 8)
         if isinstance(lane, Units):
             _draw_units(scene, scale, row, lane, explanation, alarm)
         else:

@@ -31,7 +31,7 @@ def _row_shards(painter: Painter, area: Area, split: Split) -> None:
         _draw_shard(painter, box, split, shard)
         x, y = box.right + 8, box.centre[1]
         scene.write(x, y - 7, _names(shard, shards), size=11, bold=True)
-        scene.write(x, y + 6, label, room=after - 8, size=11, colour=scene.colours.muted)
+        scene.note(x, y + 6, label, room=after - 8)
     draw_ticks(scene, area, range(split.shape[1]), painter.sight.patch[1], of_rows=False)
 
 
@@ -43,7 +43,7 @@ def _column_shards(painter: Painter, area: Area, split: Split) -> None:
         x, room, held = box.centre[0], box.width + gap - 2, amount(shard.columns)
         scene.write(x, box.top - 23, _names(shard, shards), room=room, size=11, bold=True, align="center")
         wordings = [f"{held} columns{_dealt(split, shard)}", f"{held} columns", held]
-        scene.write(x, box.top - 10, wordings, room=room, size=11, colour=scene.colours.muted, align="center")
+        scene.note(x, box.top - 10, wordings, room=room, align="center")
     draw_ticks(scene, area, range(split.shape[0]), painter.sight.patch[0], of_rows=True)
 
 
@@ -63,9 +63,7 @@ def _whole_matrices(painter: Painter, area: Area, split: Split) -> None:
         x, room = cell.centre[0], cell.width + 6
         scene.write(x, box.bottom + 10, _names(shard, shards), room=room, size=11, bold=True, align="center")
         wordings = [experts_of(shard)] if split.weight.experts else ["{} × {}".format(*shard.shape)]
-        scene.write(
-            x, box.bottom + 23, wordings, room=room, size=11, colour=scene.colours.muted, align="center"
-        )
+        scene.note(x, box.bottom + 23, wordings, room=room, align="center")
 
 
 def _draw_shard(painter: Painter, area: Area, split: Split, shard: Shard) -> None:

@@ -178,10 +178,8 @@ def _draw_uneven(
         scene.box(area, colours.tint(rank[0]))
         if rank[0]:
             _draw_edge(scene, area, by_rows, area.height if by_rows else area.width)
-    cut, noun = (
-        {units * rank // ranks for rank in range(ranks) if units * rank % ranks},
-        unit.removesuffix("s"),
-    )
+    cut = {units * rank // ranks for rank in range(ranks) if units * rank % ranks}
+    noun = unit.removesuffix("s")
     for index in range(units) if units <= MOST_UNITS else sorted(cut):
         area = strip.band(index / units, (index + 1) / units, by_rows)
         scene.frame(area, Pen(colours.surface, alpha=0.8))

@@ -100,15 +100,12 @@ def draw_value(scene: Scene, area: Area, sight: Sight, heat: Heat | None) -> Non
     tall = min(170, max(104, body.height * 0.3))
     _draw_equation(scene, body._replace(bottom=body.top + tall), sight, heat.tile)
     _draw_decodings(scene, body._replace(top=body.top + tall + 12), found, stored)
-    y = area.bottom - 9
-    scene.write(
-        area.right, y, heat.origin, room=area.width, size=11, colour=scene.colours.muted, align="right"
-    )
+    scene.note(area.right, area.bottom - 9, heat.tile.origin, room=area.width, align="right")
 
 
 def _draw_equation(scene: Scene, area: Area, sight: Sight, tile: Tile) -> None:
     colours, (_, row, column) = scene.colours, sight.cell
-    here, (tall, wide) = tile.index(row, column), sight.block or (0, 0)
+    here = tile.index(row, column)
     number, zero, y = float(tile.numbers[here]), float(tile.zeros[here]), area.centre[1]
     scene.box(area, colours.wash(colours.neutral, 0.45))
     terms = [("=", figure(float(tile.weights[here])), "weight")]
@@ -118,8 +115,7 @@ def _draw_equation(scene: Scene, area: Area, sight: Sight, tile: Tile) -> None:
             if zero
             else (figure(number), "code")
         )
-        scale = f"scale [{tall and row // tall}, {wide and column // wide}]"
-        terms[:0] = [("→", *code), ("×", figure(float(tile.scales[here])), scale)]
+        terms[:0] = [("→", *code), ("×", figure(float(tile.scales[here])), sight.scale_name(sight.cell))]
     bits, *places = area.inset(14, 0, 6).columns([1.7 if sight.block else 3, *[1] * len(terms)])
     size = 26 if places[0].width > 165 else 20 if places[0].width > 125 else 13
     for (sign, value, caption), place in zip(terms, places, strict=True):
@@ -137,15 +133,7 @@ def _draw_equation(scene: Scene, area: Area, sight: Sight, tile: Tile) -> None:
     )
     for index, (field, width) in enumerate(fields.items()):
         wordings = [field, field[:3], field[0]]
-        scene.write(
-            x + step * width / 2,
-            y + 32,
-            wordings,
-            room=step * width,
-            size=11,
-            colour=colours.muted,
-            align="center",
-        )
+        scene.note(x + step * width / 2, y + 32, wordings, room=step * width, align="center")
         for _ in range(width):
             box = Area(x + 1, y - 19, x + step - 1, y + 19)
             scene.box(box, colours.tint(index + 3 * (index == 0)), role="bit")
@@ -166,7 +154,7 @@ def _draw_decodings(scene: Scene, area: Area, found: list[Decoding], stored: flo
         title = {True: "✓ ", False: "✕ ", None: ""}[each.right] + each.title
         scene.write(names.left, y - 7 * noted, title, room=names.width, size=14, colour=colour, bold=True)
         if noted:
-            scene.write(names.left, y + 9, each.note, room=names.width, size=11, colour=colours.muted)
+            scene.note(names.left, y + 9, each.note, room=names.width)
         wordings = [*[f"{each.sum} = {figure(each.weight)}"] * bool(each.sum), figure(each.weight)]
         ink = colour if each.right is False else None
         scene.write(
@@ -182,6 +170,4 @@ def _draw_decodings(scene: Scene, area: Area, found: list[Decoding], stored: flo
         scene.line(axes.x(stored), area.top, axes.x(stored), area.bottom + 4, Pen(colours.ink, dashed=True))
     scene.line(axes.x(0), area.top, axes.x(0), area.bottom + 4, Pen(colours.muted))
     for value in [0, *[stored] * (stored in ends and abs(axes.x(stored) - axes.x(0)) > 40)]:
-        scene.write(
-            axes.x(value), area.bottom + 13, figure(value), size=11, colour=colours.muted, align="center"
-        )
+        scene.note(axes.x(value), area.bottom + 13, figure(value), align="center")

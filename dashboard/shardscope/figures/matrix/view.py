@@ -16,17 +16,17 @@ from shardscope.figures.matrix.stored import draw_stored
 from shardscope.figures.place import View
 from shardscope.figures.scene import Area, Scene
 from shardscope.figures.sight import Sight, chosen_weight
-from shardscope.figures.theme import MARKS, palette
+from shardscope.figures.theme import LIGHT, MARKS
 from shardscope.planning import verdict
 from shardscope.planning.plan import Plan
 
 
-def ruler_scene(plan: Plan, *, width: int, dark: bool = False) -> Scene | None:
+def ruler_scene(plan: Plan, *, width: int) -> Scene | None:
     """Draw the ruler alone, for the weight that the verdict is about."""
     if not (placed := chosen_weight(plan, None)):
         return None
     explanation = explain_split(placed)
-    scene = Scene(width, 42 + 32 * len(explanation.lanes), palette(dark))
+    scene = Scene(width, 42 + 32 * len(explanation.lanes), LIGHT)
     area, muted = scene.area.inset(2, 22, 2, 6), scene.colours.muted
     scene.write(2, 10, f"{placed.weight.name}: {explanation.headline}", room=area.width, colour=muted)
     draw_ruler(scene, area, explanation, alarm_of(scene, placed))

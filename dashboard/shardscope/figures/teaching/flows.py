@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from shardscope.core.html import Html
-from shardscope.figures.teaching.shapes import box, element, svg, text
+from shardscope.figures.markup import element
+from shardscope.figures.teaching.shapes import box, svg, text
 from shardscope.figures.theme import Palette, palette
 
 _RANKS = range(4)

@@ -5,7 +5,8 @@ A slider redraws it many times a second, and SVG is far cheaper to replace than 
 
 from shardscope.core.html import Html
 from shardscope.core.numbers import ceil_div
-from shardscope.figures.teaching.shapes import HATCH, box, element, svg, text, with_tip
+from shardscope.figures.markup import element
+from shardscope.figures.teaching.shapes import HATCH, box, svg, text, with_tip
 from shardscope.figures.theme import Palette, palette
 from shardscope.kernels.quantize.scale_layouts import TILE_COLUMNS, TILE_ROWS, byte_offset, stored_shape
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from shardscope.core.html import Html, html
+from shardscope.core.html import Html
+from shardscope.figures.markup import element
 from shardscope.figures.theme import FONT, Palette
 
 HATCH = "url(#hatch)"
@@ -34,10 +35,3 @@ def text(x: float, y: float, words: str, **others: object) -> Html:
 
 def with_tip(tip: str, *shapes: str, **others: object) -> Html:
     return element("g", element("title", tip), *shapes, **others)
-
-
-def element(tag: str, /, *children: str, **attributes: object) -> Html:
-    """Write `stroke_width` for stroke-width, and `class_` for class."""
-    named = {name.strip("_").replace("_", "-"): value for name, value in attributes.items()}
-    template = "<{{ tag }}{{ named|xmlattr }}>{{ children|join }}</{{ tag }}>"
-    return html(template, tag=tag, named=named, children=children)

@@ -26,7 +26,7 @@ _EXPORTS: dict[str, tuple[str, Callable[[Review], str]]] = {
 
 
 def _sweep_of(review: Review) -> Sweep:
-    return sweep_of([each.plan for each in review.compared])
+    return sweep_of(review.plans)
 
 
 class ReviewFiles:

@@ -31,7 +31,7 @@ from shardscope.app.ui.workers import LatestOnly
 from shardscope.core.html import Html, stylesheet
 from shardscope.review import table
 from shardscope.review.answer import answer_html
-from shardscope.review.comparison import Row, rows
+from shardscope.review.comparison import Row
 from shardscope.review.decision import decide
 from shardscope.review.review import (
     LETTERS,
@@ -193,10 +193,9 @@ class Compare(Viewer):
 
 
 def _compare(review: Review, dark: bool) -> _Comparison:
-    plans, decision = [each.plan for each in review.compared], decide(review)
-    table_rows = rows(plans, review.runs, review.tokens, review.timings)
+    decision = decide(review)
     return _Comparison(
-        review.compared, table_rows, decision.letter, answer_html(review, decision, 1080, dark)
+        review.compared, review.rows, decision.letter, answer_html(review, decision, 1080, dark)
     )
 
 
@@ -204,7 +203,10 @@ def _compares_as(review: Review, other: Review) -> bool:
     """The controls on the left change no pinned plan, and only the note on the author's choice is shown."""
     pins, other_pins = ([(c.plan, c.chosen and [c.note]) for c in one.candidates] for one in (review, other))
     same_view = bool(pins) or review.view == other.view
-    return pins == other_pins and review.measures_as(other) and review.gpus == other.gpus and same_view
+    same_measures = (
+        review.runs is other.runs and review.timings is other.timings and review.tokens == other.tokens
+    )
+    return pins == other_pins and same_measures and review.gpus == other.gpus and same_view
 
 
 def _text_area(label: str) -> pmui.TextAreaInput:

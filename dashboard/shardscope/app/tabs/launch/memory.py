@@ -8,7 +8,7 @@ from shardscope.app.tabs.launch import pane
 from shardscope.app.ui.kit import column, heading, hint
 from shardscope.app.ui.picture import Picture
 from shardscope.core.html import html
-from shardscope.figures.memory import memory_scene, rank_bars
+from shardscope.figures.memory import memory_scene
 from shardscope.planning.plan import Plan
 from shardscope.planning.verdict import capacity
 
@@ -32,7 +32,7 @@ class MemoryView(Viewer):
 
     def draw(self) -> None:
         state = self._state
-        self._picture.draw(memory_scene(rank_bars(state.plan), width=self._picture.room[0], dark=state.dark))
+        self._picture.draw(memory_scene(state.plan, width=self._picture.room[0], dark=state.dark))
         self._cache.html = _cache(self._state.plan)
 
     def __panel__(self) -> pn.Column:

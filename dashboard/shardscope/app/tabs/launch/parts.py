@@ -1,14 +1,13 @@
 """What the cards of the "Fix and launch" tab write alike."""
 
-from shardscope.app.ui.kit import status_label
-from shardscope.core.html import Html, html
+from shardscope.core.html import Html
+from shardscope.figures.markup import element, status_label
 from shardscope.figures.theme import MEANINGS
 from shardscope.planning.plan import Plan
 
 
 def status(plan: Plan) -> Html:
-    template = '<span class="tight" title="{{ meaning }}">{{ label }}</span>'
-    return html(template, meaning=MEANINGS[plan.status], label=status_label(*plan.outcome))
+    return element("span", status_label(*plan.outcome), class_="tight", title=MEANINGS[plan.status])
 
 
 def tokens(plan: Plan) -> str:

@@ -26,13 +26,7 @@ class LayoutMap(Viewer):
         state = self._state
         prices: dict[str, Any] = {"tokens": state.tokens, "timings": state.timings} if self.detailed else {}
         return partial(
-            layouts.layout_map,
-            state.plan,
-            state.gpus,
-            runs=state.runs,
-            detailed=self.detailed,
-            live=True,
-            **prices,
+            layouts.layout_map, state.plan, state.gpus, runs=state.runs, detailed=self.detailed, **prices
         )
 
     def _show(self, drawn: layouts.DrawnMap) -> None:
