@@ -202,12 +202,15 @@ def test_the_notebooks_figures_are_in_the_datas_coordinates():
         rectangles = figure.get(0).dframe()
         return rectangles[rectangles["role"] == role].iloc[:, :4].round().to_numpy().tolist()
 
-    assert [row for _, row, *_ in drawn(matrix_figure(CUT), "cut")][:3] == [128, 192, 512]
-    assert max(bottom for *_, bottom in drawn(matrix_figure(CUT), "piece")) == 3072
-    assert [(left, right) for left, _, right, _ in drawn(model_figure(CUT), "experts.down_proj|refused")] == [
-        (0, 62)
-    ]
-    assert {top for _, top, *_ in drawn(memory_figure(CUT), "weights")} == {round(CUT.weight_bytes / 2**30)}
+    assert [row for _, row, *_ in drawn(matrix_figure(CUT, None, dark=False), "cut")][:3] == [128, 192, 512]
+    assert max(bottom for *_, bottom in drawn(matrix_figure(CUT, None, dark=False), "piece")) == 3072
+    assert [
+        (left, right)
+        for left, _, right, _ in drawn(model_figure(CUT, dark=False), "experts.down_proj|refused")
+    ] == [(0, 62)]
+    assert {top for _, top, *_ in drawn(memory_figure(CUT, dark=False), "weights")} == {
+        round(CUT.weight_bytes / 2**30)
+    }
 
 
 def test_a_name_stays_text():

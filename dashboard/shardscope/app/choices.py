@@ -46,11 +46,14 @@ def _counts(values: Iterable[int], current: int) -> Choices:
     return {str(value): value for value in sorted({*values, current})}, current
 
 
+def usual_sizes(gpus: int) -> list[int]:
+    return [size for size in range(1, gpus + 1) if size <= 8 or gpus % size == 0]
+
+
 def _parallel_sizes(state: State) -> dict[str, Iterable[int]]:
     plan, layout = state.plan, state.plan.layout
-    counts = [count for count in range(1, state.gpus + 1) if count <= 8 or state.gpus % count == 0]
     return {
-        **dict.fromkeys(("tp", "dp", "pp", "replicas"), counts),
+        **dict.fromkeys(("tp", "dp", "pp", "replicas"), usual_sizes(state.gpus)),
         "ep": ep_sizes(plan, layout.tp, layout.dp),
         "attention_dp": divisors(layout.tp) if plan.engine.has_attention_dp else [1],
         "dcp": divisors(layout.tp),

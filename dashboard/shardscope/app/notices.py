@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from panel.viewable import Viewer
-
 from shardscope.app.state import State
 from shardscope.app.ui.kit import button, message
 from shardscope.app.ui.pane import HtmlPane
@@ -17,35 +15,24 @@ _LINK_NOTE = (
 )
 
 
-class Notices(Viewer):
-    def __init__(self, state: State) -> None:
-        super().__init__()
-        self._state = state
-        sticky = {"position": "sticky", "top": "4px", "z-index": "10"}
-        self._pane = HtmlPane(lambda _: state.param.update(message=""), styles=sticky)
-        self._draw()
-        state.param.watch(self._draw, ["message", "busy"])
+def notices(state: State) -> HtmlPane:
+    def draw(*_: Any) -> None:
+        alert = message(state.message, "alert", button("dismiss", "Dismiss"))
+        pane.html = alert + message(state.busy, "status")
 
-    def _draw(self, *_: Any) -> None:
-        alert = message(self._state.message, "alert", button("dismiss", "Dismiss"))
-        self._pane.html = alert + message(self._state.busy, "status")
-
-    def __panel__(self) -> HtmlPane:
-        return self._pane
+    sticky = {"position": "sticky", "top": "4px", "z-index": "10"}
+    pane = HtmlPane(lambda _: state.param.update(message=""), styles=sticky)
+    draw()
+    state.param.watch(draw, ["message", "busy"])
+    return pane
 
 
-class LinkNote(Viewer):
-    def __init__(self, state: State) -> None:
-        super().__init__()
-        self._state = state
-        self._pane = HtmlPane(lambda _: state.param.update(tab="compare"))
-        self._draw()
-        state.param.watch(self._draw, "plan")
+def link_note(state: State) -> HtmlPane:
+    def draw(*_: Any) -> None:
+        lacking, save = listed(uncarried(state.plan)), button("compare", "save a review file")
+        pane.html = html(_LINK_NOTE, lacking=lacking, save=save) if lacking else ""
 
-    def _draw(self, *_: Any) -> None:
-        lacking = listed(uncarried(self._state.plan))
-        save = button("compare", "save a review file")
-        self._pane.html = html(_LINK_NOTE, lacking=lacking, save=save) if lacking else ""
-
-    def __panel__(self) -> HtmlPane:
-        return self._pane
+    pane = HtmlPane(lambda _: state.param.update(tab="compare"))
+    draw()
+    state.param.watch(draw, "plan")
+    return pane

@@ -9,7 +9,7 @@ from panel.util import edit_readonly
 
 from shardscope.app.address import Address
 from shardscope.app.browser_storage import BrowserStorage
-from shardscope.app.notices import LinkNote, Notices
+from shardscope.app.notices import link_note, notices
 from shardscope.app.sidebar import Sidebar
 from shardscope.app.state import State
 from shardscope.app.tabs.switcher import Tabs
@@ -32,13 +32,13 @@ def page() -> pmui.Page:
     address = Address(state, pn.state.location.search if pn.state.location else "")
     tabs = Tabs(state)
     storage = BrowserStorage(state, tabs.board, address.uploads_restored)
-    parts = Notices(state), storage, tabs, address, EchoGuard(), SelectGuard()
+    parts = notices(state), storage, tabs, address, EchoGuard(), SelectGuard()
     main = pn.Column(*parts, margin=(8, 12), sizing_mode="stretch_width")
     # Panel 1.9.4 caps a column at the window's height, which would squeeze the cards inside it.
     main.styles = {"max-height": "none"}
     root = pmui.Page(
         header=[tabs.bar, _present_button(state)],
-        sidebar=[Sidebar(state, link_note=LinkNote(state))],
+        sidebar=[Sidebar(state, link_note=link_note(state))],
         main=[main],
         meta_title="Shardscope",
         dark_theme=state.dark,
@@ -51,7 +51,7 @@ def page() -> pmui.Page:
     )
     # A Page follows Panel's process-wide busy flag. That would keep it in memory for ever, and send every
     # visitor two messages whenever any of them clicks. Nor can it follow ours: at each change to a Page,
-    # Panel walks all that is on it, which stalls every visitor. `Notices` says what is being waited for.
+    # Panel walks all that is on it, which stalls every visitor. `notices` says what is being waited for.
     with edit_readonly(root):
         root.busy = False
     root.param.watch(lambda event: state.param.update(dark=event.new), "dark_theme")
@@ -75,7 +75,7 @@ def without_template(state: State) -> pn.Row:
     """Lay out the same parts for a notebook, where a template does not work."""
     tabs = Tabs(state)
     sidebar = pn.Column(Sidebar(state), width=SIDEBAR_WIDTH, margin=0)
-    main = pn.Column(tabs.bar, Notices(state), tabs, margin=(0, 8), sizing_mode="stretch_width")
+    main = pn.Column(tabs.bar, notices(state), tabs, margin=(0, 8), sizing_mode="stretch_width")
     return pn.Row(sidebar, main, margin=0, sizing_mode="stretch_width")
 
 

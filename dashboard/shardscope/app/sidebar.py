@@ -7,17 +7,17 @@ from typing import Any
 
 import panel as pn
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.advice.examples import EXAMPLES
 from shardscope.app.choices import DEFAULT, OTHER, choices
 from shardscope.app.own_files import gpu_input, model_inputs
 from shardscope.app.state import State
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.form import Fields, Form
-from shardscope.app.ui.kit import button, paragraph, select, templates
+from shardscope.app.ui.kit import button, column, paragraph, select, templates
 from shardscope.app.ui.pane import HtmlPane
-from shardscope.core.html import html
 from shardscope.engines.options import DEFAULTS, OPTIONS, Option, options_in
+from shardscope.figures.markup import element
 from shardscope.model.presets import load_preset
 
 _LABELS = {
@@ -33,8 +33,8 @@ _WIDTHS = {"gpus": 62, "tokens": 76}
 _HTML = templates(__file__, EXAMPLES=EXAMPLES)
 
 
-class Sidebar(Viewer):
-    def __init__(self, state: State, *, link_note: Viewer | None = None) -> None:
+class Sidebar(Component):
+    def __init__(self, state: State, *, link_note: HtmlPane | None = None) -> None:
         super().__init__()
         self._state = state
         self._selects: dict[str, pn.widgets.Select] = {}
@@ -42,9 +42,9 @@ class Sidebar(Viewer):
         self._examples = HtmlPane(self._open_example)
         self._about_model, self._about_layout = HtmlPane(), HtmlPane()
         self._more_button = HtmlPane(lambda _: self._show_more(not self._more.visible))
-        self._more = pn.Column(visible=False, margin=0, sizing_mode="stretch_width")
-        self._other = pn.Column(margin=0, sizing_mode="stretch_width")
-        self._column = pn.Column(
+        self._more = column(visible=False)
+        self._other = column()
+        self.layout = column(
             self._examples,
             self._row("model"),
             self._about_model,
@@ -63,7 +63,6 @@ class Sidebar(Viewer):
             self._more_button,
             self._more,
             margin=(0, 12, 8, 12),
-            sizing_mode="stretch_width",
         )
         self._further = [name for name in OPTIONS if name not in self._selects]
         self._show_more(False)
@@ -153,16 +152,16 @@ class Sidebar(Viewer):
 
     def _ask_for(self, option: Option) -> None:
         self._other.objects = [Form(partial(self._typed, option), html=_HTML.other(option))]
-        for column in (self._column, self._more):
-            for place, row in enumerate(column.objects):
+        for section in (self.layout, self._more):
+            for place, row in enumerate(section.objects):
                 if isinstance(row, pn.Row) and self._selects[option.name] in row.objects:
-                    column.insert(place + 1, self._other)
+                    section.insert(place + 1, self._other)
                     return
 
     def _close_other(self) -> None:
-        for column in (self._column, self._more):
-            if self._other in column.objects:
-                column.remove(self._other)
+        for section in (self.layout, self._more):
+            if self._other in section.objects:
+                section.remove(self._other)
 
     async def _typed(self, option: Option, _action: str, fields: Fields) -> None:
         with self._state.reporting():
@@ -170,12 +169,9 @@ class Sidebar(Viewer):
                 self._state.change(**{option.name: option.parse(_plain_number(text))})
             self._close_other()
 
-    def __panel__(self) -> pn.Column:
-        return self._column
-
 
 def _heading(text: str) -> HtmlPane:
-    return HtmlPane(html=html("<h2>{{ text }}</h2>", text=text))
+    return HtmlPane(html=element("h2", text))
 
 
 def _in_rows(options: Sequence[Option]) -> list[Sequence[Option]]:

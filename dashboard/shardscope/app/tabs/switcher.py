@@ -2,21 +2,20 @@
 
 from typing import Any
 
-import panel as pn
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.app.state import State
 from shardscope.app.tabs import TABS, tab_class
 from shardscope.app.tabs.compare.board import Board
-from shardscope.app.ui.kit import button
+from shardscope.app.ui.component import Component, Tab
+from shardscope.app.ui.kit import button, column
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.html import html
 
 _BAR = '<div class="header"><h1>Shardscope</h1><div role="tablist">{{ tabs|join }}</div></div>'
 
 
-def _build(tab: str, state: State, board: Board) -> Viewer:
+def _build(tab: str, state: State, board: Board) -> Tab:
     needs = {"live": {"access": state.access, **_live_section(state)}, "compare": {"board": board}}
     return tab_class(tab)(state, **needs.get(tab, {}))
 
@@ -25,16 +24,16 @@ def _live_section(state: State) -> dict[str, Any]:
     return {"section": "layouts"} if state.example and state.example.scale_layouts else {}
 
 
-class Tabs(Viewer):
+class Tabs(Component):
     """`bar` chooses the tab; the component itself is the chosen tab's content."""
 
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
         self.board = Board(state)
-        self._built: dict[str, Viewer] = {}
-        self._slots = {tab: pn.Column(visible=False, margin=0, sizing_mode="stretch_width") for tab in TABS}
-        self._column = pn.Column(*self._slots.values(), margin=0, sizing_mode="stretch_width")
+        self._built: dict[str, Tab] = {}
+        self._slots = {tab: column(visible=False) for tab in TABS}
+        self.layout = column(*self._slots.values())
         self.bar = HtmlPane(self._choose)
         self._show()
         # Before the tabs' own watchers, so that a tab that is being left does not draw the new plan.
@@ -56,10 +55,6 @@ class Tabs(Viewer):
             self._slots[state.tab].objects = [self._built[state.tab]]
         for tab, view in self._built.items():
             self._slots[tab].visible = tab == state.tab
-            if "shown" in view.param:
-                view.param.update(shown=tab == state.tab)
+            view.shown = tab == state.tab
         if state.tab == "live":
             self._built["live"].param.update(_live_section(state))
-
-    def __panel__(self) -> pn.Column:
-        return self._column

@@ -94,7 +94,4 @@ class Form(HtmlPane):
     def _handle_msg(self, data: Any) -> None:
         match data:
             case [str(action), dict(fields)]:
-                pn.state.execute(partial(self._submit, action, fields))
-
-    async def _submit(self, action: str, fields: Fields) -> None:
-        await self._on_submit(action, fields)
+                pn.state.execute(partial(self._on_submit, action, fields))

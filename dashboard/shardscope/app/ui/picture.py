@@ -32,9 +32,9 @@ class Picture(JSComponent):
     def __init__(
         self,
         label: str,
-        room: tuple[int, int] = (0, 0),
+        room: tuple[int, int],
         *,
-        on_room: Callable[[], object] = lambda: None,
+        on_room: Callable[[], object],
         on_action: Callable[[str, Point | None], object] = lambda action, point: None,
         **params: Any,
     ) -> None:

@@ -93,7 +93,7 @@ class Upload(HtmlPane):
                 self._refuse("Give one file at a time.")
             case ["done"] if self._arriving:
                 files, self._arriving = [(name, bytes(content)) for name, content in self._arriving], []
-                pn.state.execute(partial(self._deliver, files))
+                pn.state.execute(partial(self._on_files, files))
             case ["unreadable"]:
                 self._refuse("The browser could not read that. Give files, not a folder.")
             case _:
@@ -105,9 +105,6 @@ class Upload(HtmlPane):
     def _refuse(self, problem: str) -> None:
         self._arriving = []
         self._on_problem(problem)
-
-    async def _deliver(self, files: Files) -> None:
-        await self._on_files(files)
 
 
 class Download(HtmlPane):

@@ -7,7 +7,7 @@ import asyncio
 import multiprocessing
 import signal
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -88,6 +88,10 @@ async def in_worker(work: Callable[[], _Answer]) -> _Answer:
     return await asyncio.to_thread(_POOL.run, work)
 
 
+async def _redraw_in_worker(work: Callable[[], _Answer]) -> _Answer:
+    return await asyncio.wrap_future(_REDRAWS.submit(_POOL.run, work))
+
+
 def on_server_loop() -> bool:
     document = pn.state.curdoc
     try:
@@ -99,7 +103,9 @@ def on_server_loop() -> bool:
 class LatestOnly:
     """Each thing on the page that is worked out slowly has one. It shows only the answer to its latest request."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, in_thread: bool = False) -> None:
+        """Work that is done `in_thread` stays in this process, and may keep things here."""
+        self._perform: Callable[[Any], Awaitable[Any]] = asyncio.to_thread if in_thread else _redraw_in_worker
         self._latest: object = None
         self._turn = asyncio.Lock()
 
@@ -125,6 +131,6 @@ class LatestOnly:
     ) -> None:
         async with self._turn:
             if request is self._latest:
-                answer = await asyncio.wrap_future(_REDRAWS.submit(_POOL.run, work))
+                answer = await self._perform(work)
                 if request is self._latest:
                     show(answer)

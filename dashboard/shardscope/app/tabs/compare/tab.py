@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import panel as pn
 import panel_material_ui as pmui
-import param
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.app.state import State
 from shardscope.app.tabs.compare.board import Board
 from shardscope.app.tabs.compare.files import ReviewFiles
 from shardscope.app.tabs.compare.pictures import Pictures
+from shardscope.app.ui.component import Tab
 from shardscope.app.ui.kit import (
     button,
     card,
@@ -58,9 +56,7 @@ class _Comparison(NamedTuple):
     answer: Html
 
 
-class Compare(Viewer):
-    shown: bool = param.Boolean(True, doc="While it is hidden, changes are noted but not drawn.")  # type: ignore[assignment]
-
+class Compare(Tab):
     def __init__(self, state: State, board: Board | None = None, **params: Any) -> None:
         super().__init__(**params)
         self._state = state
@@ -81,7 +77,7 @@ class Compare(Viewer):
             field.param.watch(partial(self._finished_note, index), "value")
         self._notes_row = row(*self._candidate_notes)
         self._notes_row.styles = {"gap": "8px", "padding": "10px 4px 4px 132px"}
-        self._layout = column(
+        self.layout = column(
             card(row(self._title, self.files.layout), self._news, self._pinning),
             card(self._answer, padding="14px 18px"),
             card(self._table, self._notes_row, self._legend),
@@ -161,7 +157,7 @@ class Compare(Viewer):
 
     def _draw_words(self) -> None:
         board, pinned = self.board, len(self.board.candidates)
-        paint(self._layout, self._state.dark)
+        paint(self.layout, self._state.dark)
         self._news.html = _news(board)
         self._notes_row.visible = bool(pinned)
         for index, field in enumerate(self._candidate_notes):
@@ -187,9 +183,6 @@ class Compare(Viewer):
             self._answer.param.update(html=found.answer, styles=_CURRENT)
             self._legend.html = hint(table.LEGEND)
             self._pictures.draw(self._compared, self._state.dark)
-
-    def __panel__(self) -> pn.Column:
-        return self._layout
 
 
 def _compare(review: Review, dark: bool) -> _Comparison:

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 import panel as pn
-from panel.viewable import Viewer
 
 from shardscope.app.state import State
 from shardscope.app.tabs.launch import pane
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.form import Fields, Form, whole
 from shardscope.app.ui.kit import column, heading, paragraph, templates
 from shardscope.app.ui.transfer import Files, Upload
@@ -22,7 +22,7 @@ _HTML = templates(__file__)
 _ABOVE_EXPLAIN = {"position": "absolute", "right": "0", "top": "0"}
 
 
-class FailureCard(Viewer):
+class FailureCard(Component):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
@@ -39,21 +39,10 @@ class FailureCard(Viewer):
             sizing_mode=None,
             styles=_ABOVE_EXPLAIN,
         )
-        self._column = column(
-            pane(
-                html=heading(
-                    "Start from a failure",
-                    "Nothing is run. Only your browser keeps the launch, without its keys and tokens.",
-                )
-            ),
-            column(
-                Form(self._typed, html=_HTML.form()),
-                upload,
-                margin=(4, 0, 0, 0),
-                styles={"position": "relative"},
-            ),
-            self._answer,
-        )
+        about = "Nothing is run. Only your browser keeps the launch, without its keys and tokens."
+        form = Form(self._typed, html=_HTML.form())
+        inputs = column(form, upload, margin=(4, 0, 0, 0), styles={"position": "relative"})
+        self.layout = column(pane(html=heading("Start from a failure", about)), inputs, self._answer)
         state.param.watch(self._follow, "plan")
 
     async def _typed(self, _action: str, fields: Fields) -> None:
@@ -102,6 +91,3 @@ class FailureCard(Viewer):
             self._show(self._awaiting_model[1])
         elif event.new is not self._explained:
             self._answer.html = ""
-
-    def __panel__(self) -> pn.Column:
-        return self._column

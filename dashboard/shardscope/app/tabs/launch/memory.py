@@ -1,10 +1,8 @@
 """The memory of each rank, and the KV cache that the rest would hold."""
 
-import panel as pn
-from panel.viewable import Viewer
-
 from shardscope.app.state import State
 from shardscope.app.tabs.launch import pane
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.kit import column, heading, hint
 from shardscope.app.ui.picture import Picture
 from shardscope.core.html import html
@@ -13,30 +11,19 @@ from shardscope.planning.plan import Plan
 from shardscope.planning.verdict import capacity
 
 
-class MemoryView(Viewer):
+class MemoryView(Component):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
         self._picture = Picture("memory", (540, 0), on_room=self.draw)
         self._cache = pane()
-        self._column = column(
-            pane(
-                html=heading(
-                    "Memory of each rank",
-                    "Weights are computed, and the rest is estimated. A rank is one GPU.",
-                )
-            ),
-            self._picture,
-            self._cache,
-        )
+        about = "Weights are computed, and the rest is estimated. A rank is one GPU."
+        self.layout = column(pane(html=heading("Memory of each rank", about)), self._picture, self._cache)
 
     def draw(self) -> None:
         state = self._state
         self._picture.draw(memory_scene(state.plan, width=self._picture.room[0], dark=state.dark))
         self._cache.html = _cache(self._state.plan)
-
-    def __panel__(self) -> pn.Column:
-        return self._column
 
 
 def _cache(plan: Plan) -> str:

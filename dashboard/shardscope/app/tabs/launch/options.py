@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from panel.viewable import Viewer
-
 from shardscope.advice.cost import cost_of
 from shardscope.advice.fixes import Fix
 from shardscope.advice.padding import command_that_pads
@@ -13,8 +11,8 @@ from shardscope.advice.search import MAX_SEARCH_GPUS, SEARCHED
 from shardscope.app.state import State
 from shardscope.app.tabs.launch import pane
 from shardscope.app.tabs.launch.parts import status, tokens
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.kit import heading, hint, paragraph, templates
-from shardscope.app.ui.pane import HtmlPane
 from shardscope.app.ui.workers import LatestOnly
 from shardscope.core.numbers import gib, listed
 from shardscope.engines.options import DEFAULTS, OPTIONS
@@ -31,14 +29,14 @@ from shardscope.planning.verdict import need_of
 _HTML = templates(__file__, PARTS=PARTS, BEST=BEST, gib=gib, headline=headline, status=status, tokens=tokens)
 
 
-class _Table(Viewer):
+class _Table(Component):
     """A row's button opens that row's plan."""
 
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
         self._plans: dict[str, Plan] = {}
-        self._pane = pane(self._act)
+        self.layout = pane(self._act)
         self._search = LatestOnly()
 
     def _act(self, action: str) -> None:
@@ -50,10 +48,7 @@ class _Table(Viewer):
 
     def _wait(self, title: str) -> None:
         self._plans = {}
-        self._pane.html = heading(title) + paragraph("Searching…", role="status")
-
-    def __panel__(self) -> HtmlPane:
-        return self._pane
+        self.layout.html = heading(title) + paragraph("Searching…", role="status")
 
 
 class FixTable(_Table):
@@ -68,7 +63,7 @@ class FixTable(_Table):
         waivable = listed(launch.waivable(plan)) if launch else ""
         if launch and waivable:
             self._plans["allow"] = launch.allowing(plan)
-        self._pane.html = _HTML.fixes(
+        self.layout.html = _HTML.fixes(
             plan, fixes, waivable, command_that_pads(plan), part_colours(palette(state.dark))
         )
 
@@ -111,7 +106,7 @@ class LayoutTable(_Table):
             if plan.chosen[name] != DEFAULTS[name]
         ]
         table = _HTML.layouts(found, rows, plan.label, gpus, state.runs, listed(kept))
-        self._pane.html = (
+        self.layout.html = (
             heading(title, CRITERIA if found else "")
             + table
             + hint(price_note(state.tokens) if found else "")

@@ -3,33 +3,26 @@
 from typing import Any
 
 import panel as pn
-import param
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.app.state import State
 from shardscope.app.tabs.launch.failure import FailureCard
 from shardscope.app.tabs.launch.memory import MemoryView
 from shardscope.app.tabs.launch.options import FixTable, LayoutTable
 from shardscope.app.tabs.launch.what_if import WhatIfCard
+from shardscope.app.ui.component import Component, Tab
 from shardscope.app.ui.kit import card, column, row
 
 _EVEN = ":host { align-self: stretch !important; height: auto !important }"
 
 
-class LaunchTab(Viewer):
-    shown: bool = param.Boolean(True)  # type: ignore[assignment]
-
+class LaunchTab(Tab):
     def __init__(self, state: State) -> None:
         super().__init__()
-        memory, fixes, layouts, what_if = (
-            MemoryView(state),
-            FixTable(state),
-            LayoutTable(state),
-            WhatIfCard(state),
-        )
+        memory, what_if = MemoryView(state), WhatIfCard(state)
+        fixes, layouts = FixTable(state), LayoutTable(state)
         self._parts, self._tables = (memory, fixes, layouts, what_if), (fixes, layouts)
-        self._column = column(
+        self.layout = column(
             row(_card(FailureCard(state)), _card(memory), gap=8),
             *map(_card, (fixes, layouts, what_if)),
             styles={"gap": "8px"},
@@ -47,9 +40,6 @@ class LaunchTab(Viewer):
             for table in self._tables:
                 table.stop()
 
-    def __panel__(self) -> pn.Column:
-        return self._column
 
-
-def _card(part: Viewer) -> pn.Column:
+def _card(part: Component) -> pn.Column:
     return card(part, padding="10px 16px 12px", stylesheets=[_EVEN])

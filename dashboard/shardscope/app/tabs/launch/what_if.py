@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-import panel as pn
-from panel.viewable import Viewer
-
 from shardscope.app.state import State
 from shardscope.app.tabs.launch import pane
 from shardscope.app.tabs.launch.parts import status
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.form import Fields, Form
 from shardscope.app.ui.kit import button, column, heading, paragraph, templates
 from shardscope.core.errors import ShardscopeError
@@ -91,7 +89,7 @@ _WORK: dict[str, Callable[[Plan, Fields], Model | Html]] = {
 }
 
 
-class WhatIfCard(Viewer):
+class WhatIfCard(Component):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
@@ -100,7 +98,7 @@ class WhatIfCard(Viewer):
         self._form = Form(self._submitted, css=stylesheet(__file__, "what_if.css"))
         self._answer = pane(self._act)
         title = pane(html=heading("What if", "The whole page then shows the changed model."))
-        self._column = column(title, self._form, self._answer)
+        self.layout = column(title, self._form, self._answer)
 
     async def _submitted(self, action: str, fields: Fields) -> None:
         self._fields = fields
@@ -149,6 +147,3 @@ class WhatIfCard(Viewer):
             self._fields = {**self._fields, **_applied(self._model)}
             self._draw_form()
         self._show()
-
-    def __panel__(self) -> pn.Column:
-        return self._column

@@ -3,19 +3,18 @@
 from functools import partial
 from typing import Any
 
-from panel.viewable import Viewer
-
 from shardscope.app.state import State
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.app.ui.workers import LatestOnly
 from shardscope.figures import layouts
 
 
-class LayoutMap(Viewer):
+class LayoutMap(Component):
     def __init__(self, state: State, *, detailed: bool = True) -> None:
         super().__init__()
         self._state, self._drawing, self.detailed = state, LatestOnly(), detailed
-        self._pane = HtmlPane(self._open, css=layouts.STYLESHEET)
+        self.layout = HtmlPane(self._open, css=layouts.STYLESHEET)
         self._show(self._work()())
         state.param.watch(self.redraw, ["plan", "gpus", "runs", "timings", "tokens"])
 
@@ -30,7 +29,7 @@ class LayoutMap(Viewer):
         )
 
     def _show(self, drawn: layouts.DrawnMap) -> None:
-        self._choices, self._pane.html = drawn.choices, drawn.html
+        self._choices, self.layout.html = drawn.choices, drawn.html
 
     def _open(self, action: str) -> None:
         if action not in self._choices:
@@ -42,6 +41,3 @@ class LayoutMap(Viewer):
                 state.open(plan, weight=weight)
             else:
                 state.move_to(plan)
-
-    def __panel__(self) -> HtmlPane:
-        return self._pane

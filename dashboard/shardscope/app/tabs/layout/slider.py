@@ -5,6 +5,7 @@ from typing import Any
 import param
 from panel.custom import JSComponent
 
+from shardscope.app.choices import usual_sizes
 from shardscope.app.state import State
 from shardscope.core.html import stylesheet
 
@@ -63,8 +64,7 @@ class TpSlider(JSComponent):
 
     def _follow(self, *_: Any) -> None:
         tp, gpus = self._state.plan.layout.tp, self._state.gpus_at_hand
-        sizes = {size for size in range(1, gpus + 1) if size <= 8 or gpus % size == 0}
-        self.param.update(sizes=sorted({*sizes, tp}), value=tp)
+        self.param.update(sizes=sorted({*usual_sizes(gpus), tp}), value=tp)
 
     def _handle_msg(self, data: Any) -> None:
         match data:

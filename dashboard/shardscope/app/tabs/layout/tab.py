@@ -3,14 +3,14 @@
 from typing import Any
 
 import panel as pn
-from panel.viewable import Viewer
 
 from shardscope.app.state import State
 from shardscope.app.tabs.layout.full_map import LayoutMap
 from shardscope.app.tabs.layout.slider import TpSlider
 from shardscope.app.tabs.layout.verdict import Verdict
 from shardscope.app.tabs.layout.zoomable import Zoomable
-from shardscope.app.ui.kit import button, one_update
+from shardscope.app.ui.component import Tab
+from shardscope.app.ui.kit import button, column, one_update
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.core.html import stylesheet
 
@@ -19,7 +19,7 @@ ROOM_ZOOM = 1.3
 _STYLESHEET = stylesheet(__file__, "overview.css")
 
 
-class Overview(Viewer):
+class Overview(Tab):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
@@ -28,7 +28,7 @@ class Overview(Viewer):
         self._toggle = HtmlPane(self._unfold, margin=(0, 14, 8, 14))
         side = _box("card side", TpSlider(state), self._map, self._toggle)
         self._pictures = _box("pictures", _box("card matrix", *self._picture.parts), side)
-        self._column = _box("overview", Verdict(state), self._pictures)
+        self.layout = _box("overview", Verdict(state), self._pictures)
         self._label_toggle()
         self._present()
         state.param.watch(self._present, "presenting")
@@ -48,10 +48,6 @@ class Overview(Viewer):
         label = "Back to the picture" if self._map.detailed else "Every weight, and timings"
         self._toggle.html = button("unfold", label, class_="link", data_once="")
 
-    def __panel__(self) -> pn.Column:
-        return self._column
 
-
-def _box(classes: str, *parts: Any, **params: Any) -> pn.Column:
-    style = {"css_classes": classes.split(), "stylesheets": [_STYLESHEET]}
-    return pn.Column(*parts, margin=0, sizing_mode="stretch_width", **style, **params)
+def _box(classes: str, *parts: Any) -> pn.Column:
+    return column(*parts, css_classes=classes.split(), stylesheets=[_STYLESHEET])

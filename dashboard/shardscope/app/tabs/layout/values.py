@@ -1,15 +1,9 @@
 """Gets the values for what is in sight: synthetic ones, or a checkpoint's once the visitor has asked for them."""
 
-import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
-import panel as pn
-
 from shardscope.app.access import Access
-from shardscope.app.ui.workers import on_server_loop
 from shardscope.core.errors import ShardscopeError
 from shardscope.figures.matrix.heat import Heat, heat_of, regions_of
 from shardscope.figures.sight import Sight
@@ -30,37 +24,15 @@ class ValuesRead:
 
 
 class ValueReader:
-    """One read runs at a time, in a thread, since what was downloaded stays in this process."""
+    """The reader keeps the checkpoint that it opened last, with what it has downloaded."""
 
     def __init__(self, access: Access) -> None:
-        self._access, self._turn = access, asyncio.Lock()
-        self._latest: object = None
+        self._access = access
         self._opened: CheckpointValues | None = None
-        self.checkpoint = ""
-        """The visitor named this checkpoint. It is empty for synthetic values."""
         self._opened_as = ""
 
-    def read(
-        self, sight: Sight, dark: bool, show: Callable[[ValuesRead], object], *, download: bool = False
-    ) -> None:
-        """Call `show` with the answer, unless another read has been asked for by then."""
-        self._latest = work = partial(self._read, self.checkpoint, sight, dark, download)
-        if on_server_loop():
-            pn.state.onload(partial(self._read_later, work, show))
-        else:
-            show(work())
-
-    def stop(self) -> None:
-        self._latest = None
-
-    async def _read_later(self, work: Callable[[], ValuesRead], show: Callable[[ValuesRead], object]) -> None:
-        async with self._turn:
-            if work is self._latest:
-                values_read = await asyncio.to_thread(work)
-                if work is self._latest:
-                    show(values_read)
-
-    def _read(self, checkpoint: str, sight: Sight, dark: bool, download: bool) -> ValuesRead:
+    def read(self, checkpoint: str, sight: Sight, dark: bool, download: bool) -> ValuesRead:
+        """Without a `checkpoint`, the values are synthetic."""
         from shardscope.kernels.live.tile_values import CheckpointValues, SyntheticValues  # It imports torch.
 
         try:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from panel.viewable import Viewer
-
 from shardscope.advice.fixes import Fix
 from shardscope.app.state import State
 from shardscope.app.tabs.layout import asking
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.kit import templates
 from shardscope.app.ui.pane import HtmlPane
 from shardscope.app.ui.workers import LatestOnly
@@ -23,11 +22,11 @@ _CSS = stylesheet(__file__, "verdict.css") + asking.CSS
 _HTML = templates(__file__, gib=gib, ENGINES=ENGINES)
 
 
-class Verdict(Viewer):
+class Verdict(Component):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self._pane = HtmlPane(self._apply, css=_CSS)
+        self.layout = HtmlPane(self._apply, css=_CSS)
         self._fixes: dict[str, Fix] = {}
         self._family: str | None = None
         self._search = LatestOnly()
@@ -47,7 +46,7 @@ class Verdict(Viewer):
         self._fixes = {fix.label: fix for fix in shown or ()}
         plan = state.plan
         self._family = None if plan.model.described or plan.by_engine else closest_family(plan.model)
-        self._pane.html = _HTML.verdict(
+        self.layout.html = _HTML.verdict(
             plan, *plan.outcome, state.example, shown, self._family, state.presenting, self._asking.html
         )
 
@@ -64,6 +63,3 @@ class Verdict(Viewer):
                 state.change(what_if(state.plan.model, like=self._family))
         else:
             self._asking.act(action)
-
-    def __panel__(self) -> HtmlPane:
-        return self._pane

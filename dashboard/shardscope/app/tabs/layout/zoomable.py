@@ -13,6 +13,7 @@ from shardscope.app.tabs.layout.values import ValueReader, ValuesRead
 from shardscope.app.ui.form import Fields, Form
 from shardscope.app.ui.kit import column, one_update, templates
 from shardscope.app.ui.picture import Picture, Point
+from shardscope.app.ui.workers import LatestOnly
 from shardscope.core.html import stylesheet
 from shardscope.core.numbers import gib
 from shardscope.figures.matrix.heat import regions_of
@@ -35,6 +36,8 @@ class Zoomable(Viewer):
     def __init__(self, selection: Selection, access: Access, *, fill: bool = False) -> None:
         super().__init__()
         self._selection, self._values = selection, ValueReader(access)
+        self._reading = LatestOnly(in_thread=True)
+        self._checkpoint = ""
         self._values_read, self._enlarged, self._naming = ValuesRead(), 1.0, False
         self._model = selection.plan.model.name
         self._bar = Form(self._submit, css=_CSS)
@@ -66,16 +69,17 @@ class Zoomable(Viewer):
         return sight_of(selection.plan, weight, selection.place)
 
     def _follow(self, *_: Any, download: bool = False) -> None:
-        sight, values = self._sight, self._values
+        sight = self._sight
         if self._selection.plan.model.name != self._model:
-            self._model, values.checkpoint, self._naming = self._selection.plan.model.name, "", False
+            self._model, self._checkpoint, self._naming = self._selection.plan.model.name, "", False
         if not (sight and regions_of(sight)):
-            values.stop()
+            self._reading.stop()
             self._show(ValuesRead())
             return
         # Values that are at hand come within a frame or two, so the old picture stays for that long.
         self._values_read = waiting = ValuesRead(waiting=True)
-        values.read(sight, self._selection.dark, self._show, download=download)
+        read = partial(self._values.read, self._checkpoint, sight, self._selection.dark, download)
+        self._reading.run(read, self._show)
         if self._values_read is waiting and (document := pn.state.curdoc):
             if self.picture.scene is None:
                 self._show(waiting)
@@ -96,8 +100,8 @@ class Zoomable(Viewer):
 
     def _source_html(self) -> str:
         model = self._selection.plan.model.unchanged
-        offered = self._values.checkpoint or (model.name if model.origin != "own" else "")
-        return _HTML.source(self._sight, self._values_read, self._values.checkpoint, self._naming, offered)
+        offered = self._checkpoint or (model.name if model.origin != "own" else "")
+        return _HTML.source(self._sight, self._values_read, self._checkpoint, self._naming, offered)
 
     def _paint(self) -> None:
         width, height = self.picture.room
@@ -125,11 +129,9 @@ class Zoomable(Viewer):
             place = replace(sight.zoomed_in(), at=None, layer=max(0, layer) or None)
             selection.param.update(weight=tip.target, place=place)
         else:
-            at = (
-                Cell(tip.target, *tip.cell_at(*point))
-                if point and tip and isinstance(tip.target, int)
-                else None
-            )
+            at = None
+            if point and tip and isinstance(tip.target, int):
+                at = Cell(tip.target, *tip.cell_at(*point))
             selection.place = sight.zoomed_in(at, gradually=action != "click")
 
     async def _submit(self, action: str, fields: Fields) -> None:
@@ -146,9 +148,7 @@ class Zoomable(Viewer):
             self._source.html = self._source_html()
         elif action in ("open", "synthetic", "download"):
             if action != "download":
-                self._values.checkpoint = (
-                    fields.get("checkpoint", "").strip()[:1000] if action == "open" else ""
-                )
+                self._checkpoint = fields.get("checkpoint", "").strip()[:1000] if action == "open" else ""
             self._naming = False
             self._follow(download=action == "download")
 

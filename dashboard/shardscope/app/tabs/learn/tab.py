@@ -3,9 +3,7 @@
 from itertools import groupby
 from typing import Any
 
-import panel as pn
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.advice.examples import EXAMPLES
 from shardscope.app.state import State
@@ -13,6 +11,7 @@ from shardscope.app.tabs.learn import pane
 from shardscope.app.tabs.learn.lessons import Lesson, lesson_of
 from shardscope.app.tabs.learn.terms import TERMS
 from shardscope.app.tabs.learn.toy import TOY_TERMS, ToyStep
+from shardscope.app.ui.component import Tab
 from shardscope.app.ui.kit import card, column, templates
 from shardscope.core.html import Html
 from shardscope.figures.teaching.strip import strips_svg
@@ -21,19 +20,16 @@ STEPS = ("A toy matrix", *(example.title for example in EXAMPLES))
 _HTML = templates(__file__, STEPS=STEPS, TERMS=TERMS)
 
 
-class Learn(Viewer):
+class Learn(Tab):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
         self._lesson: Lesson | None = None
         self._steps, self._page = pane(self._act, margin=(0, 0, 8, 0)), pane(self._act)
         self._toy = column(ToyStep(state, self._act, _HTML.foot(TOY_TERMS, 0)))
-        self._column = column(self._steps, card(self._toy, self._page, padding="12px 16px"), max_width=1400)
+        self.layout = column(self._steps, card(self._toy, self._page, padding="12px 16px"), max_width=1400)
         self._draw()
         state.param.watch(self._draw, ["step", "dark"])
-
-    def __panel__(self) -> pn.Column:
-        return self._column
 
     def _act(self, action: str) -> None:
         steps = {f"step {index}": index for index in range(len(STEPS))}

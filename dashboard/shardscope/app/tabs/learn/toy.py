@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import panel as pn
 import panel_material_ui as pmui
-from panel.viewable import Viewer
 
 from shardscope.app.selection import Selection
 from shardscope.app.tabs.learn import pane
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.kit import column, templates
 from shardscope.core.findings import Status
 from shardscope.core.html import Html
@@ -28,7 +28,7 @@ _ONE_LINE = {"& button": {"whiteSpace": "nowrap", "px": 1, "py": 0.5, "fontSize"
 _HTML = templates(__file__)
 
 
-class ToyStep(Viewer):
+class ToyStep(Component):
     def __init__(self, selection: Selection, on_action: Callable[[str], None], footer: Html) -> None:
         super().__init__()
         self._selection, self._footer = selection, footer
@@ -55,14 +55,11 @@ class ToyStep(Viewer):
             sizing_mode="stretch_width",
             styles={"flex-wrap": "wrap"},
         )
-        self._column = column(controls, self._picture)
+        self.layout = column(controls, self._picture)
         self._draw()
         for control in (self.tp, self.remedy):
             control.param.watch(self._draw, "value")
         selection.param.watch(self._draw, "dark")
-
-    def __panel__(self) -> pn.Column:
-        return self._column
 
     def _draw(self, *_: Any) -> None:
         toy = shard_toy(self.tp.value, self.remedy.value)

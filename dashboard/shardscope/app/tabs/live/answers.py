@@ -82,7 +82,7 @@ class AnswersSection(RunningSection):
         self._cards = pane()
         fields = _HTML.form(self._settings, _FORMATS, USUAL_TP_SIZES)
         form = Form(self._submitted, css=CSS, html=fields, margin=(8, 8, 0, 0))
-        self._column = column(row(form, self._cancel_button, gap=0), self._status, self._cards)
+        self.layout = column(row(form, self._cancel_button, gap=0), self._status, self._cards)
         selection.param.watch(lambda _: self.follow(), "plan")
         self.follow()
 

@@ -7,12 +7,12 @@ import panel as pn
 import panel_material_ui as pmui
 import param
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.app.access import Access
 from shardscope.app.tabs.live import pane
 from shardscope.app.tabs.live.engine import EngineCell, Work
 from shardscope.app.tabs.live.parts import footer, lead
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.kit import column, paint, select, templates
 from shardscope.core.html import Html
 from shardscope.core.numbers import counted
@@ -42,7 +42,7 @@ _ABOUT = (
 _HTML = templates(__file__, PADDED_N_REFUSAL=PADDED_N_REFUSAL, WAYS_OUT=WAYS_OUT)
 
 
-class ScaleLayouts(Viewer):
+class ScaleLayouts(Component):
     """It needs no plan, and no torch unless it is run in vLLM."""
 
     dark: bool = param.Boolean()  # type: ignore[assignment]
@@ -64,13 +64,10 @@ class ScaleLayouts(Viewer):
         self._call, self._picture, self._footer = pane(self._take_way_out), pane(), pane()
         self._engine = EngineCell(access or Access.for_server(), self._engine_work)
         row = pn.FlexBox(*controls.values(), *self._engine.buttons, margin=0, sizing_mode="stretch_width")
-        self._column = column(row, self._call, self._engine.output, self._picture, self._footer)
+        self.layout = column(row, self._call, self._engine.output, self._picture, self._footer)
         self._draw()
         self.param.watch(self._draw, ["dark", *controls])
         self.param.watch(self._engine.start_over, list(controls))
-
-    def __panel__(self) -> pn.Column:
-        return self._column
 
     def _take_way_out(self, label: str) -> None:
         self.param.update(**WAYS_OUT.get(label, {}))
@@ -86,7 +83,7 @@ class ScaleLayouts(Viewer):
         padded = WIDTH if self.padding == "none" else PADDED_WIDTH
         picture = layouts_svg(self.rows, WIDTH, padded, layout, dark=self.dark)
         with hold():
-            paint(self._column, self.dark)
+            paint(self.layout, self.dark)
             self._call.html = self._verdict(layout)
             self._picture.html = _HTML.picture(picture)
             self._footer.html = footer(

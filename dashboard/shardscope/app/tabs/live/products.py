@@ -33,14 +33,11 @@ class ProductsSection(RunningSection):
         self._format = select("Format", {name: name for name in (OWN_FORMAT, *_FORMATS)}, 190)
         self._format.param.watch(self.start_over, "value")
         self._table = pane()
-        self._column = column(pn.Row(self._format, *self.buttons, margin=0), self._status, self._table)
+        self.layout = column(pn.Row(self._format, *self.buttons, margin=0), self._status, self._table)
 
     def _work(self) -> Callable[[Progress], tuple[list[Product], str]]:
-        plan, weight, format = (
-            self._selection.plan,
-            self._placed.weight.name,
-            _FORMATS.get(self._format.value),
-        )
+        plan, weight = self._selection.plan, self._placed.weight.name
+        format = _FORMATS.get(self._format.value)
 
         def work(progress: Progress) -> tuple[list[Product], str]:
             from shardscope.kernels.products.timing import run_products

@@ -42,7 +42,7 @@ class ProofSection(RunningSection):
         self._footer = pane()
         controls = pn.Row(self._tokens, self._experts, self._kernels, *self.buttons, margin=0)
         self._warning = pane(visible=False)
-        self._column = column(controls, self._warning, self._status, self._card, self._footer)
+        self.layout = column(controls, self._warning, self._status, self._card, self._footer)
 
     def _fit_controls(self) -> None:
         placed = self._selection.weight_plan

@@ -75,7 +75,7 @@ class QuantizeSection(RunningSection):
             *choices, *self.buttons, *self._engine.buttons, margin=0, sizing_mode="stretch_width"
         )
         results = self._engine.output, self._status, self._facts, self._maps, self._footer
-        self._column = column(controls, self._stored_row, *results)
+        self.layout = column(controls, self._stored_row, *results)
 
     def _fit_controls(self) -> None:
         placed = self._selection.weight_plan

@@ -9,13 +9,13 @@ from typing import Any
 import panel as pn
 import panel_material_ui as pmui
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.app.access import Access
 from shardscope.app.selection import Selection
 from shardscope.app.tabs.live import pane
 from shardscope.app.tabs.live.parts import lead
 from shardscope.app.tabs.live.queue import Run
+from shardscope.app.ui.component import Component
 from shardscope.app.ui.kit import column, message
 from shardscope.core.errors import ShardscopeError
 from shardscope.core.html import Html, html
@@ -31,7 +31,7 @@ _PROGRESS = (
 )
 
 
-class Runner(Viewer):
+class Runner(Component):
     """A subclass says what to run (`_work`) and draws `_result`, which is None before a run."""
 
     server_limit_s = 120
@@ -48,13 +48,10 @@ class Runner(Viewer):
             label="Cancel", variant="outlined", visible=False, margin=(8, 0, 4, 0), on_click=self.cancel
         )
         self.buttons = (self._run_button, self._cancel_button)
-        self._status, self._column = pane(min_height=20), column()
+        self._status, self.layout = pane(min_height=20), column()
         document = pn.state.curdoc
         if document is not None and document.session_context is not None:
             document.on_session_destroyed(lambda _context: self.cancel())
-
-    def __panel__(self) -> pn.Column:
-        return self._column
 
     def _work(self) -> Callable[[Progress], Any]:
         """This is called on the event loop, so it only gathers arguments; torch is imported by what it returns."""

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import panel as pn
 import panel_material_ui as pmui
 import param
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.app.access import Access
 from shardscope.app.selection import Selection
@@ -16,6 +14,7 @@ from shardscope.app.tabs.live.products import ProductsSection
 from shardscope.app.tabs.live.proof import ProofSection
 from shardscope.app.tabs.live.quantize import QuantizeSection
 from shardscope.app.tabs.live.section import RunningSection
+from shardscope.app.ui.component import Tab
 from shardscope.app.ui.kit import column
 
 SECTIONS = {
@@ -35,11 +34,10 @@ _WIDTH = {"sizing_mode": "stretch_width", "max_width": 760}
 _SWITCH = {"& button": {"fontSize": 13, "py": 0.25}, "& button:not(.Mui-selected)": {"color": "text.primary"}}
 
 
-class LiveKernels(Viewer):
+class LiveKernels(Tab):
     """`access` defaults to what a server's visitors may reach."""
 
     section: str = param.Selector(objects=SECTIONS)  # type: ignore[assignment]
-    shown: bool = param.Boolean(True, doc="While it is off, changes of the selection wait.")  # type: ignore[assignment]
 
     def __init__(self, selection: Selection, *, access: Access | None = None, **params: Any) -> None:
         super().__init__(**params)
@@ -49,13 +47,10 @@ class LiveKernels(Viewer):
         switch = pmui.RadioButtonGroup.from_param(
             self.param.section, label="", size="small", margin=(0, 0, 6, 0), sx=_SWITCH, **_WIDTH
         )
-        self._column = column(switch, *self._slots.values())
+        self.layout = column(switch, *self._slots.values())
         self._follow()
         self.param.watch(self._follow, ["section", "shown"])
         selection.param.watch(self._follow, ["plan", "weight", "dark"])
-
-    def __panel__(self) -> pn.Column:
-        return self._column
 
     def _follow(self, *_: Any) -> None:
         if not self.shown:

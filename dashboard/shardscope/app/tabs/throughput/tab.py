@@ -2,10 +2,7 @@
 
 from typing import Any
 
-import panel as pn
-import param
 from panel.io import hold
-from panel.viewable import Viewer
 
 from shardscope.app.selection import Selection
 from shardscope.app.tabs.throughput import pane
@@ -13,22 +10,21 @@ from shardscope.app.tabs.throughput.imports import ImportCard
 from shardscope.app.tabs.throughput.kernels import GemmCard, LayerTimeCard
 from shardscope.app.tabs.throughput.own_timings import TimingsCard
 from shardscope.app.tabs.throughput.serving import ServingCard
+from shardscope.app.ui.component import Tab
 from shardscope.app.ui.kit import card, column, paint, row, templates
 from shardscope.measurements.timings.padding_share import padding_share
 
 _HTML = templates(__file__)
 
 
-class Throughput(Viewer):
-    shown: bool = param.Boolean(True, doc="While it is hidden, changes are noted but not drawn.")  # type: ignore[assignment]
-
+class Throughput(Tab):
     def __init__(self, selection: Selection, **params: Any) -> None:
         super().__init__(**params)
         self._selection = selection
         self.imports = ImportCard(selection)
         serving, layer, gemm = ServingCard(selection), LayerTimeCard(selection), GemmCard(selection)
         self._padding, self.timings = pane(), TimingsCard(selection)
-        self._layout = column(
+        self.layout = column(
             serving.layout,
             self.imports.layout,
             row(layer.layout, gemm.layout, wrap=True),
@@ -61,11 +57,8 @@ class Throughput(Viewer):
                     draw()
 
     def _paint(self) -> None:
-        paint(self._layout, self._selection.dark)
+        paint(self.layout, self._selection.dark)
 
     def _draw_padding(self) -> None:
         plan = self._selection.plan
         self._padding.html = _HTML.padding(padding_share(plan), plan.layout.label)
-
-    def __panel__(self) -> pn.Column:
-        return self._layout
