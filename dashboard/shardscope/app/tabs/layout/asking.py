@@ -16,6 +16,7 @@ from shardscope.core.errors import ShardscopeError
 from shardscope.core.html import Html, stylesheet
 from shardscope.core.numbers import gib
 from shardscope.engines.loading import Rules
+from shardscope.engines.placement import Source
 from shardscope.engines.releases import Release
 from shardscope.installed.answers import Answers
 from shardscope.installed.connection import Worker, operators_worker
@@ -40,6 +41,12 @@ def _can_ask(plan: Plan) -> bool:
     return not (beyond_stand_ins(plan.launch) or draft_checkpoint(plan.launch))
 
 
+def _judged_by(plan: Plan, source: Source) -> Plan:
+    """A pasted launch keeps its command, and the findings about that."""
+    other = plan_launch(plan.launch, source)
+    return plan.written.judged(other) if plan.written else other
+
+
 class Asking:
     """Once pressed, it follows the visitor's changes. Plans never wait: each is made of the answers so far."""
 
@@ -61,7 +68,7 @@ class Asking:
         if plan.by_engine and not self._progress:
             unanswered = sum(not each.by_engine for each in layout_grid(plan, self._state.gpus))
         differs = isinstance(plan.source, KnownAnswers) and plan.source.difference(plan.launch)
-        by_rules = plan_launch(plan.launch, Rules()) if differs else None
+        by_rules = _judged_by(plan, Rules()) if differs else None
         can_ask = can_ask or bool(unanswered and self._worker)
         return _HTML.asking(plan, by_rules, self._progress, can_ask, unanswered)
 
@@ -71,7 +78,7 @@ class Asking:
             self._continue()
         elif action == STOP:
             self._following, self._pressed, self._progress = None, False, ""
-            self._state.move_to(plan_launch(self._state.plan.launch, Rules()))
+            self._state.move_to(_judged_by(self._state.plan, Rules()))
 
     def _continue(self, *_: Any) -> None:
         if self._worker and not self._running and (self._pressed or self._next()):
@@ -125,7 +132,7 @@ class Asking:
         if state.plan.release != self._following:
             state.change(engine=str(self._following))
         if not isinstance(state.plan.source, KnownAnswers):
-            state.plan = plan_launch(state.plan.launch, KnownAnswers({}))
+            state.plan = _judged_by(state.plan, KnownAnswers({}))
 
     def _add(self, answers: Answers) -> None:
         state, shown = self._state, self._state.plan
@@ -134,7 +141,7 @@ class Asking:
         config = digest(shown.model)
         both = {**shown.source.answers, **answers}
         known = {question: answer for question, answer in both.items() if question.config == config}
-        plan = plan_launch(shown.launch, KnownAnswers(known))
+        plan = _judged_by(shown, KnownAnswers(known))
         if shown.by_engine or not plan.by_engine:
             state.plan = plan
         else:
