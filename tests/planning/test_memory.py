@@ -219,3 +219,11 @@ def test_a_vision_tower_in_data_mode_is_held_whole_where_vllm_can():
     data, qwen, gemma = "--mm-encoder-tp-mode data", "Qwen/Qwen3.5-35B-A3B", "google/gemma-3-27b-it"
     assert held(qwen, data) - held(qwen) == pytest.approx(0.72, abs=0.02)
     assert held(gemma, data) == held(gemma, "--no-disable-hybrid-kv-cache-manager")
+
+
+@pytest.mark.parametrize(
+    ("dp", "labels"), [(1, ["Ranks 0–1", "Ranks 2–3"]), (2, ["Stage 0", "Stage 1"])], ids=["pp", "dp-and-pp"]
+)
+def test_a_bar_names_ranks_only_where_those_of_its_stage_are_neighbours(dp, labels):
+    scene = memory_scene(ss.plan(LLAMA, gpu="h100", tp=2, pp=2, dp=dp), width=600, dark=False)
+    assert [words.text for words in scene.words if words.x == 0] == labels

@@ -6,6 +6,7 @@ from shardscope.figures.scene import Area, Pen, Scene, Tip
 from shardscope.figures.theme import Palette, palette
 from shardscope.planning.memory import StageMemory
 from shardscope.planning.plan import Plan
+from shardscope.sharding.layout import Layout
 
 MAX_BARS = 8
 _ROW, _LABEL_WIDTH, _TOTAL_WIDTH = 24, 104, 62
@@ -28,12 +29,16 @@ def _bars(plan: Plan) -> dict[str, StageMemory | None]:
     """Label the ranks of each pipeline stage. Of many stages, the first ones and the last are kept."""
     if plan.memory is None:
         return {"Every rank": None}
-    each, stages = plan.layout.tp * plan.layout.dp, list(enumerate(plan.memory.stages))
+    stages = list(enumerate(plan.memory.stages))
     shown = stages if len(stages) <= MAX_BARS else [*stages[: MAX_BARS - 1], stages[-1]]
-    return {
-        f"Ranks {index * each}–{(index + 1) * each - 1}" if each > 1 else f"Rank {index}": stage
-        for index, stage in shown
-    }
+    return {_ranks_of(plan.layout, index): stage for index, stage in shown}
+
+
+def _ranks_of(layout: Layout, stage: int) -> str:
+    if layout.dp > 1 and layout.pp > 1:  # Each DP rank has a pipeline, so a stage's ranks lie apart.
+        return f"Stage {stage}"
+    each = layout.tp * layout.dp
+    return f"Ranks {stage * each}–{(stage + 1) * each - 1}" if each > 1 else f"Rank {stage}"
 
 
 def memory_scene(plan: Plan, *, width: int, dark: bool) -> Scene:
