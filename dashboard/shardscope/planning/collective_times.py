@@ -40,11 +40,6 @@ class Span(NamedTuple):
         spans = list(spans)
         return cls(sum(span.low for span in spans), sum(span.high for span in spans))
 
-    @property
-    def brief(self) -> str:
-        """This form is for a narrow column, such as '1.3–2.6k'."""
-        return "–".join(dict.fromkeys(f"{end / 1000:.{int(end < 9950)}f}" for end in self)) + "k"
-
     def __str__(self) -> str:
         ends = dict.fromkeys(f"{end:,.0f}" if end >= 9.95 else f"{end:.2g}" for end in self)
         return f"{'–'.join(ends)} µs"

@@ -1,6 +1,6 @@
 """Fields whose values travel with the click on their button, so that a quick click never sees older ones."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -83,7 +83,7 @@ class Form(HtmlPane):
     }
     """
 
-    def __init__(self, on_submit: Callable[[str, Fields], Awaitable[object]], **params: Any) -> None:
+    def __init__(self, on_submit: Callable[[str, Fields], Coroutine[Any, Any, Any]], **params: Any) -> None:
         super().__init__(**params)
         self._on_submit = on_submit
 

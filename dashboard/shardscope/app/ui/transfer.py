@@ -4,7 +4,7 @@ Material's FileInput drops an empty file in silence, and ignores the same file i
 """
 
 from base64 import b64decode
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -73,7 +73,7 @@ class Upload(HtmlPane):
     def __init__(
         self,
         label: str,
-        on_files: Callable[[Files], Awaitable[object]],
+        on_files: Callable[[Files], Coroutine[Any, Any, Any]],
         on_problem: Callable[[str], object],
         *,
         multiple: bool = False,
