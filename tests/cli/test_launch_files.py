@@ -202,7 +202,7 @@ NEWEST = "--engine vllm==0.35.0"
         (f"source ./env.sh\n{GOOD}", "--allow env.sh", 0, "loads it"),
         (f"source ./env.sh\n{GOOD} -tp 8", "", 1, "28 heads"),
         (f"source ./env.sh\ndocker run --gpus all {IMAGE} {M}", "", 0, "loads it"),
-        (f"source ~/conda-envs/serve.env\nvllm serve {M} -tp ${{TP:-4}}", "", 3, "$TP"),
+        (f"source ~/conda-envs/serve.env\nvllm serve {M} -tp ${{TP:-4}}", "", 3, "${TP:-4} is not known"),
         (f'source .venv/bin/activate\neval "$(conda shell.bash hook)"\n{GOOD}', "", 0, "loads it"),
         (f"docker run --gpus all --env-file a.env {IMAGE} {M}", "", 3, "that a.env sets"),
         (f"{SERVICE}    env_file: a.env", "", 3, "--allow env_file"),

@@ -8,7 +8,7 @@ import pytest
 
 import shardscope as ss
 from shardscope.launches.caller import Caller
-from shardscope.launches.diagnosis import diagnose_launch, launches_with_evidence
+from shardscope.launches.diagnosis import diagnose, diagnose_launch, launches_with_evidence
 from shardscope.launches.fixes import layouts_for
 
 SMALL, MOE = "Qwen/Qwen2.5-7B-Instruct-AWQ", "Qwen/Qwen3-235B-A22B-FP8"
@@ -133,3 +133,36 @@ def test_settings_from_yaml_keep_their_types():
         f"model: {SMALL}\ntensor-parallel-size: 8\ndefault-chat-template-kwargs: {{think: false, depth: 2}}"
     )
     assert '\'{"think": false, "depth": 2}\'' in fixes(config)["pp"]
+
+
+WARM_UP = (
+    "INFO 12-01 10:00:00 non-default args: {'model': 'Qwen/Qwen3-32B-FP8', 'tensor_parallel_size': 2, 'max_model_len': 32768}\n"
+    "RuntimeError: CUDA out of memory occurred when warming up sampler with 1024 dummy requests."
+)
+
+
+def test_other_layouts_carry_the_change_that_the_log_calls_for():
+    failed = ss.explain(WARM_UP, gpu="h100", engine="vllm==0.26.0").plan
+    assert failed.replace(replicas=4).starts is False
+    found = layouts_for(failed.replace(requests=32), 8, 2048)
+    assert "4× TP2" in [each.label for each in found]
+    assert all("--max-num-seqs 256" in each.command for each in found)
+
+
+def test_a_failure_outlasts_the_correction_of_a_gpu_that_was_only_assumed():
+    assert ss.explain(WARM_UP).plan.replace(gpu="h200").starts is False
+    assert ss.explain(WARM_UP, gpu="h100").plan.replace(gpu="h200").starts
+
+
+def test_a_log_with_no_command_says_that_the_controls_do_not_show_it():
+    log = "INFO 12-01 10:00:00 Starting to load model Qwen/Qwen3-32B-FP8...\ntorch.OutOfMemoryError: CUDA out of memory."
+    found = diagnose(log, Caller(on_screen=ss.plan(MOE, gpu="h100")))
+    assert found.plan is None
+    assert found.notes[-1].startswith(
+        "The controls do not show this launch. Give the command that started Qwen/Qwen3-32B"
+    )
+
+
+def test_a_default_stays_in_the_command_where_unseen_code_may_replace_it():
+    found = ss.explain(f'source a.sh\nvllm serve {SMALL} --port "${{PORT:-8100}}"', gpu="h100")
+    assert found.plan.command.endswith('--port "${PORT:-8100}"')

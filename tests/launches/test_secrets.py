@@ -44,6 +44,7 @@ LAUNCH = f"{MODEL} -tp 8"
         f"HF_TOKENS=hunter2 sshpass -p hunter2 ssh a 'BEARER=hunter2 vllm serve {LAUNCH}'",
         f"services:\n  a:\n    image: vllm/vllm-openai\n    command: {LAUNCH}\n    environment: ['HF_TOKEN:hunter2', 'VLLM_API_KEY = hunter2']",
         f"docker run -l traefik.a.basicauth.users=me:hunter2 vllm/vllm-openai {LAUNCH}",
+        f'. ./a.sh\nexport X=${{HF_TOKEN:-hunter2}}\nvllm serve {LAUNCH} --api-key "${{K:-hunter2}}"',
         f"API_KEY=-hunter2\nvllm serve {LAUNCH} --api-key=$API_KEY --root-path=$API_KEY",
     ],
 )  # fmt: skip

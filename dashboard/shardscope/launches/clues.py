@@ -33,6 +33,7 @@ class Clues:
     """Without commands, this layout is tried first."""
     model: str | None = None
     notes: list[str] = field(default_factory=list)
+    is_gpu_stated: bool = False
 
     @property
     def release(self) -> str:
@@ -54,7 +55,7 @@ def clues_in(evidence: Evidence, commands: Commands, caller: Caller) -> Clues:
     command, screen = commands[0] if commands else None, caller.on_screen
     engine, version = _engine_and_version(evidence.text, command, caller.engine)
     clues = Clues(engine or evidence.engine, version, caller.gpu or _gpu_named_in(evidence.text), commands)
-    taken = []
+    clues.is_gpu_stated, taken = clues.gpu is not None, []
     if screen and clues.engine in ("", screen.release.engine):
         taken += [] if version else [screen.release.label]
         clues.engine, clues.version = screen.release.engine, version or screen.release.version

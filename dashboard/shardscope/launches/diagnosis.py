@@ -174,6 +174,9 @@ def diagnose_launch(evidence: Evidence, commands: Commands, caller: Caller) -> D
     if plan is None and evidence.garbles:
         findings += (garbled(None, None),)
         notes += [] if command else ["Give the command too, to see which of these it has."]
+    if model and not (plan or command) and evidence.failures:
+        on_screen = "The controls do not show this launch. " if caller.on_screen else ""
+        notes.append(f"{on_screen}Give the command that started {clues.model or 'it'} too, to get fixes.")
     if model is None and (command or clues.model or evidence.errors):
         notes.append(ASK_FOR_CONFIG)
     if plan and not caller.on_screen and (launch := launch_of(plan)) and (names := launch.waivable(plan)):
@@ -246,6 +249,10 @@ def _plan(
     failed_in = str(parse_release(clues.release) if clues.version else plan.release) if seen else ""
     figures = {finding.rule: figures for finding, figures in evidence.failures.items()}
     log = LogOutcome(seen, figures, evidence.started, evidence.has_room, failed_in)
+    if not clues.is_gpu_stated:  # What the log shows must outlast a correction of our guess.
+        launch = replace(
+            launch, options={name: each for name, each in launch.options.items() if name != "gpu"}
+        )
     return _overridden(
         replace(launch, log=log, allowed=caller.allowed), predicted, caller.overrides
     ), findings

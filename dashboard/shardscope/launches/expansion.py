@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from shardscope.core.errors import ShardscopeError
+from shardscope.launches.secrets import hidden_value
 from shardscope.launches.words import Part, Unresolved, Word, Words
 
 MAX_COMMAND_LENGTH = 100_000
@@ -171,7 +172,9 @@ class Scope:
             if is_set is None or not all(item.known for item in items):
                 if how[-1] == "=":
                     self.forget(name)
-                return [Unresolved(f"${{{name}}}", not quoted or is_list)]  # A default may be a secret.
+                default = Word.of(text[found.end() : -1])
+                is_plain = re.fullmatch(r"[\w./:-]*", default.text) and hidden_value(name, default) == default
+                return [Unresolved(text if is_plain else f"${{{name}}}", not quoted or is_list)]
             is_empty = not items or (how.startswith(":") and items == (Word.of(),))
             if is_empty != (how[-1] == "+"):
                 span = node, start + len(found[0]), node.end_byte - 1

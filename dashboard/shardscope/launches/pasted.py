@@ -42,7 +42,7 @@ class PastedLaunch:
     model: str
     what_if: str
     options: Mapping[str, Any]
-    """With `model` and `what_if`, these describe the plan of the commands as they are written."""
+    """With `model` and `what_if`, these describe the commands as written. They name the GPU only if it is known."""
     log: LogOutcome = field(default_factory=LogOutcome)
     """The log holds for that plan only."""
     allowed: tuple[str, ...] = ()
@@ -60,7 +60,8 @@ class PastedLaunch:
         return self._differences(plan) <= {"gpu"}
 
     def log_of(self, plan: Plan) -> LogOutcome:
-        return LogOutcome() if self._differences(plan) else self.log
+        """A replica is the same server again, and fares as that did."""
+        return LogOutcome() if self._differences(plan) - {"replicas"} else self.log
 
     def commands_for(self, plan: Plan) -> Commands:
         if self.is_written(plan):
