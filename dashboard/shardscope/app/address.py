@@ -22,7 +22,7 @@ class Address(JSComponent):
     """Unlike Panel's Location, it follows the Back button."""
 
     entry: list[Any] = param.List(
-        doc="The last move through the history that the server has seen, the query, and whether it is a new entry."
+        doc="It holds the last move through the history that the server saw, the query, and whether that is new."
     )  # type: ignore[assignment]
 
     _esm = """

@@ -25,7 +25,7 @@ _HTML = templates(__file__)
 class BrowserStorage(HtmlPane):
     """It also says what is kept, and when the connection is lost. It calls `on_restored` once the work is back."""
 
-    shown: bool = param.Boolean(doc="Whether to say what is kept.")  # type: ignore[assignment]
+    shown: bool = param.Boolean(doc="The pane says what is kept.")  # type: ignore[assignment]
 
     _esm = stylesheet(__file__, "connection.js") + stylesheet(__file__, "browser_storage.js")
 

@@ -13,12 +13,12 @@ class Selection(param.Parameterized):
     """Components watch a selection: a plan and one of its weights. The page and notebooks both supply one."""
 
     plan: Plan = param.ClassSelector(class_=Plan)  # type: ignore[assignment]
-    weight: str = param.String(doc="A key of plan.weights; empty for the worst one.")  # type: ignore[assignment]
-    place: Place = param.Parameter(Place(), doc="Where the picture is zoomed to.")  # type: ignore[assignment]
-    runs = param.DataFrame(doc="The visitor's own serving results, in the measurements schema; or None.")
-    timings = param.DataFrame(doc="Kernel timings measured here, in the measurements schema; or None.")
-    tokens: int = param.Integer(DEFAULT_TOKENS, doc="In a step, over all GPUs.")  # type: ignore[assignment]
-    dark: bool = param.Boolean(doc="Whether figures are drawn on a dark page.")  # type: ignore[assignment]
+    weight: str = param.String(doc="It is a key of plan.weights, or empty for the worst.")  # type: ignore[assignment]
+    place: Place = param.Parameter(Place(), doc="The picture is zoomed to here.")  # type: ignore[assignment]
+    runs = param.DataFrame(doc="These are the visitor's own serving results, or None.")
+    timings = param.DataFrame(doc="These are the visitor's own kernel timings, or None.")
+    tokens: int = param.Integer(DEFAULT_TOKENS, doc="A step has this many, over all GPUs.")  # type: ignore[assignment]
+    dark: bool = param.Boolean(doc="Figures are drawn on a dark page.")  # type: ignore[assignment]
 
     @property
     def weight_plan(self) -> Placement | None:

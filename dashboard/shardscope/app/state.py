@@ -35,15 +35,15 @@ class State(Selection):
     """Each visitor has a State. Change the plan through its methods, which make one update of everything."""
 
     gpus: int = param.Integer(
-        USUAL_GPUS, bounds=(1, None), doc="The GPUs at hand, or more if the layout needs them."
+        USUAL_GPUS, bounds=(1, None), doc="These are at hand, or more if the layout needs them."
     )  # type: ignore[assignment]
     tab: str = param.Selector(objects=list(TABS))  # type: ignore[assignment]
-    message: str = param.String(doc="What was wrong with the last input; plain text.")  # type: ignore[assignment]
-    busy: str = param.String(doc="What the visitor is waiting for; plain text.")  # type: ignore[assignment]
-    example: Example | None = param.Parameter(doc="The example on screen, if it is unchanged.")  # type: ignore[assignment]
-    step: int = param.Integer(0, bounds=(0, len(EXAMPLES)), doc="The Learn tab's screen.")  # type: ignore[assignment]
-    presenting: bool = param.Boolean(doc="Whether the page is drawn for a room.")  # type: ignore[assignment]
-    uploads: Uploads = param.Parameter({}, doc="Replaced, never changed in place.")  # type: ignore[assignment]
+    message: str = param.String(doc="It says what was wrong with the last input.")  # type: ignore[assignment]
+    busy: str = param.String(doc="It says what the visitor is waiting for.")  # type: ignore[assignment]
+    example: Example | None = param.Parameter(doc="This example is on screen, unchanged.")  # type: ignore[assignment]
+    step: int = param.Integer(0, bounds=(0, len(EXAMPLES)), doc="The Learn tab shows this screen.")  # type: ignore[assignment]
+    presenting: bool = param.Boolean(doc="The page is drawn for a room.")  # type: ignore[assignment]
+    uploads: Uploads = param.Parameter({}, doc="It is replaced, never changed in place.")  # type: ignore[assignment]
 
     def __init__(self, plan: Plan | None = None, *, access: Access | None = None, **params: Any) -> None:
         super().__init__(**params)

@@ -21,8 +21,8 @@ class Picture(JSComponent):
     """`on_room` is called when `room` has changed, and `on_action` for a click, the wheel or a key."""
 
     svg: str = param.String()  # type: ignore[assignment]
-    drawn_for: str = param.String(doc="The browser's last word on the room, once it has been answered.")  # type: ignore[assignment]
-    label: str = param.String(doc="Names the picture in the page, and the file that it is saved to.")  # type: ignore[assignment]
+    drawn_for: str = param.String(doc="This is the last room that the browser was answered for.")  # type: ignore[assignment]
+    label: str = param.String(doc="It names the picture in the page, and its saved file.")  # type: ignore[assignment]
     fills: bool = param.Boolean(doc="It takes the height of its container too.")  # type: ignore[assignment]
     zooms: bool = param.Boolean(doc="It takes the wheel and the keyboard.")  # type: ignore[assignment]
     saves: bool = param.Boolean()  # type: ignore[assignment]

@@ -23,7 +23,7 @@ _UPLOAD = '<label class="button upload">{{ label }}<input type="file"{{ " multip
 class Upload(HtmlPane):
     """An Upload takes files by a click, the keyboard or a drop, and gives them to `on_files`."""
 
-    limit_bytes: int = param.Integer(doc="For all the files together.")  # type: ignore[assignment]
+    limit_bytes: int = param.Integer(doc="It holds for all the files together.")  # type: ignore[assignment]
 
     _esm = """
     // Well under the 20 MB at which Bokeh drops the connection.

@@ -13,7 +13,7 @@ from shardscope.core.html import stylesheet
 class TpSlider(JSComponent):
     sizes: list[int] = param.List()  # type: ignore[assignment]
     value: int = param.Integer()  # type: ignore[assignment]
-    answered: int = param.Integer(doc="The number of the last request that was dealt with.")  # type: ignore[assignment]
+    answered: int = param.Integer(doc="This request was the last to be dealt with.")  # type: ignore[assignment]
 
     _esm = """
     export function render({model}) {

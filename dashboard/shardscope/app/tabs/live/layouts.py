@@ -46,7 +46,7 @@ class ScaleLayouts(Component):
     """It needs no plan, and no torch unless it is run in vLLM."""
 
     dark: bool = param.Boolean()  # type: ignore[assignment]
-    rows: int = param.Integer(MOST_ROWS_FOR_8X4, bounds=(1, MOST_ROWS), doc="Tokens in the call.")  # type: ignore[assignment]
+    rows: int = param.Integer(MOST_ROWS_FOR_8X4, bounds=(1, MOST_ROWS), doc="The call has this many tokens.")  # type: ignore[assignment]
     backend: str = param.Selector(objects=BACKENDS)  # type: ignore[assignment]
     padding: str = param.Selector(objects=PADDINGS)  # type: ignore[assignment]
 
