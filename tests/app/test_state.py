@@ -194,3 +194,11 @@ def test_at_a_size_that_the_heads_refuse_the_picture_is_about_the_heads():
     state = State()
     state.change(tp=7)
     assert state.weight_plan.weight.section == "self_attn"
+
+
+def test_leaving_a_pasted_launch_is_said():
+    state = State(ss.explain("vllm serve Qwen/Qwen3-32B-FP8 -tp 2 --port 9000", gpu="h100").plan)
+    state.change(tp=4)
+    assert (state.message, "--port 9000" in state.plan.command) == ("", True)
+    state.change(engine="sglang")
+    assert "no longer shown" in state.message

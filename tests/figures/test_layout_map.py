@@ -121,3 +121,14 @@ def test_a_figure_from_a_patched_engine_is_marked_and_never_beside_a_refused_lay
     assert "18,865 tok/s† TP4, patched engine" in words(page)
     page = draw(engine="vllm==0.35.0", runs=[run(output_tok_s=900.0, caveat="speculative decoding")])
     assert "900† speculative decoding" in words(lines(page)["TP8"])
+
+
+def test_a_pipeline_shows_its_fullest_gpu():
+    plan = ss.plan("deepseek-ai/DeepSeek-R1", gpu="h200", engine="sglang", tp=8, pp=2)
+    assert plan.weight_bytes < plan.memory.fullest.total
+    assert f"<td>{plan.memory.fullest.total / 2**30:.1f}</td>" in layout_map(plan, 16).html
+
+
+def test_times_per_token_do_not_stand_under_tokens_a_second():
+    page = layout_map(ss.plan("Qwen/Qwen3-32B", gpu="h100", tp=2), 8, detailed=False).html
+    assert ("ms/token" in page, ">Measured</th>" in page, ">tok/s</th>" in page) == (True, True, False)

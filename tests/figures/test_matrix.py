@@ -101,6 +101,11 @@ def test_small_groups_zoom_to_the_cut():
     assert min(box.area.width for box in boxes(scene, "cut unit")) > 25
 
 
+def test_a_zoomed_ruler_starts_at_the_first_head_if_the_cut_is_then_in_view():
+    titles = [tip.title for tip in draw("Qwen/Qwen3-32B", tp=7).tips if tip.title.startswith("Head ")]
+    assert (titles[0], "Head 9" in titles) == ("Head 0", True)
+
+
 def test_copied_kv_heads_name_both_owners():
     scene = draw("Qwen/Qwen3-235B-A22B-FP8", "self_attn.qkv_proj", tp=8)
     assert "4 KV heads for 8 GPUs" in words(scene)

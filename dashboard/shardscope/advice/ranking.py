@@ -107,7 +107,7 @@ def reasons(plans: Sequence[Plan], tokens: int = DEFAULT_TOKENS) -> Iterator[str
     for index, (leader, *others) in enumerate(tiers):
         avoided = [
             name
-            for place, name in enumerate(("an FP8 cache", "a shortened context", "a pipeline"))
+            for place, name in enumerate(("an FP8 cache", "a shortened context", "a pipeline within a node"))
             if not Tier.of(leader)[place] and any(Tier.of(tier[0])[place] for tier in tiers[index + 1 :])
         ]
         field = " of the rest" * bool(index) + f" without {listed(avoided, 'or')}" * bool(avoided)

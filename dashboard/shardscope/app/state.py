@@ -143,7 +143,9 @@ class State(Selection):
         """Change the model or some of `ss.plan`'s options, and let the others follow where they must."""
         with self.reporting():
             options = _following(self.plan, model or self.plan.model, changes)
-            self.move_to(self.plan.replace(model=model, **options))
+            plan = self.plan.replace(model=model, **options)
+            left = "The pasted launch is for another model or engine, so it is no longer shown. Back returns to it."
+            self.move_to(plan, message=left if self.plan.written and not plan.written else "")
 
     def change_gpus(self, gpus: int) -> None:
         """With fewer GPUs than the layout needs, fall back to plain TP over all of them."""

@@ -24,7 +24,7 @@ from shardscope.launches.programs import (
     unread_launch,
 )
 from shardscope.launches.secrets import hidden_value
-from shardscope.launches.sharing import Running
+from shardscope.launches.sharing import RunningServers
 from shardscope.launches.slurm import in_job
 from shardscope.launches.words import ANY_ARGUMENTS, Word, Words, assignment, joined, operator, words
 
@@ -74,7 +74,7 @@ class Script:
         self._directives: Words = ()
         self._fixed: set[str] = set()
         self._setup: tuple[Words, ...] = ()
-        self._running = Running()
+        self._running = RunningServers()
         self._node, self._exports_all, self._is_bash = "", False, True
 
     def follow(self, text: str) -> list[ParsedCommand]:
@@ -133,7 +133,7 @@ class Script:
         first = len(self.found)
         match node.type:
             case "comment" if re.fullmatch(r"# Node \d+", text_of(node)):
-                self._node, self._running = text_of(node), Running()
+                self._node, self._running = text_of(node), RunningServers()
             case "comment" if text_of(node).startswith("#SBATCH") and not self._other_steps:
                 self._directives += words(*text_of(node).split(" #")[0].split())
             case "comment" if re.fullmatch(r"#!.*[/ ](?:da)?sh(?: .*)?", text_of(node)):

@@ -13,24 +13,24 @@ from shardscope.launches.words import Words, joined
 _LEAST_DEFAULT_FRACTION = 0.8
 
 
-class Running(NamedTuple):
+class RunningServers(NamedTuple):
     """At some point of a script, the launches at these places in it are surely running, and these perhaps."""
 
     surely: frozenset[int] = frozenset()
     perhaps: frozenset[int] = frozenset()
 
-    def with_started(self, places: Iterable[int]) -> "Running":
-        return Running(self.surely.union(places), self.perhaps)
+    def with_started(self, places: Iterable[int]) -> "RunningServers":
+        return RunningServers(self.surely.union(places), self.perhaps)
 
-    def without(self, places: frozenset[int]) -> "Running":
-        return Running(self.surely - places, self.perhaps - places)
+    def without(self, places: frozenset[int]) -> "RunningServers":
+        return RunningServers(self.surely - places, self.perhaps - places)
 
-    def or_else(self, other: "Running") -> "Running":
-        return Running(
+    def or_else(self, other: "RunningServers") -> "RunningServers":
+        return RunningServers(
             self.surely & other.surely, self.perhaps | other.perhaps | (self.surely ^ other.surely)
         )
 
-    def joined_by(self, command: ParsedCommand, place: int) -> tuple[ParsedCommand, "Running"]:
+    def joined_by(self, command: ParsedCommand, place: int) -> tuple[ParsedCommand, "RunningServers"]:
         """The command learns what runs beside it on its machine. A detached container then runs too."""
         if not re.search(r"\b(?:ssh|srun|sbatch|kubectl)\b", joined((*command.shell, *command.launcher))):
             command = replace(
@@ -43,7 +43,7 @@ class Running(NamedTuple):
         )
         return command, self.with_started([place] if is_detached else [])
 
-    def after(self, line: Words, launches: Sequence[ParsedCommand]) -> "Running":
+    def after(self, line: Words, launches: Sequence[ParsedCommand]) -> "RunningServers":
         """Return what still runs after a command that may end servers."""
         program, *rest = [word.text for word in line[line[0].text == "sudo" and len(line) > 1 :]]
         running = {place: launches[place] for place in self.surely | self.perhaps if place < len(launches)}
@@ -57,7 +57,7 @@ class Running(NamedTuple):
             return self.without(frozenset(named))
         if program not in ("kill", "pkill", "killall", "wait", "fuser") or "-0" in rest:
             may_end_any = re.search(r"\b(?:p?kill|stop|down|scancel)\b|\.sh\b", " ".join([program, *rest]))
-            return self.or_else(Running()) if may_end_any and program not in ("echo", "kill") else self
+            return self.or_else(RunningServers()) if may_end_any and program not in ("echo", "kill") else self
         processes = frozenset(place for place, each in running.items() if not each.container)
         ends_all = len(processes) == 1 or program in ("pkill", "killall") or (program, rest) == ("wait", [])
         return self.without(processes) if ends_all else self.without(processes).or_else(self)

@@ -10,7 +10,7 @@ from shardscope.core.numbers import counted
 from shardscope.engines.collectives import Collective, Operation
 from shardscope.measurements.timings.expert_time import ExpertTime, published_time, time_measured_here
 from shardscope.measurements.timings.kernel_tables import SOURCE
-from shardscope.planning.collective_times import Span, collective_time, timed_gpu
+from shardscope.planning.collective_times import TimeRange, collective_time, timed_gpu
 from shardscope.planning.plan import Plan
 from shardscope.planning.traffic import DEFAULT_TOKENS, Traffic, traffic
 
@@ -36,14 +36,14 @@ class Price:
     tokens: int
     """The tokens in flight are counted over all GPUs."""
     traffic: Traffic
-    times: tuple[Span | None, ...]
+    times: tuple[TimeRange | None, ...]
     """Each collective has its published time, or None."""
     expert_times: tuple[ExpertTime, ...]
 
     @property
-    def communication(self) -> Span | None:
+    def communication(self) -> TimeRange | None:
         """Sum the collectives' times, or return None if one of them was not timed."""
-        return None if None in self.times else Span.total(filter(None, self.times))
+        return None if None in self.times else TimeRange.total(filter(None, self.times))
 
     @property
     def padding_share(self) -> float:
@@ -149,7 +149,7 @@ def price_note(tokens: int) -> str:
     )
 
 
-def _described(collective: Collective, time: Span | None, count: int) -> str:
+def _described(collective: Collective, time: TimeRange | None, count: int) -> str:
     """Return a text such as '2 × all-reduce of 384 KiB over 8 GPUs, 83–156 µs each'."""
     size = ("at most " if collective.operation is Operation.ALL_TO_ALL else "") + _size(collective.size_bytes)
     where = f"{collective.ranks} GPUs" + (" across nodes" if collective.crosses_nodes else "")

@@ -23,20 +23,20 @@ _RANKS = (2, 4, 8)
 _NCCL_NAMES = {Operation.ALL_GATHER: "all_gather", Operation.REDUCE_SCATTER: "reduce_scatter"}
 
 
-class Span(NamedTuple):
+class TimeRange(NamedTuple):
     """A span holds the microseconds measured at the two ends of a gap, or one time twice if there is no gap."""
 
     low: float
     high: float
 
     @classmethod
-    def around(cls, size: float, times: Mapping[int, float]) -> "Span | None":
+    def around(cls, size: float, times: Mapping[int, float]) -> "TimeRange | None":
         """Return the times on either side of `size`, or None outside the sizes that were measured."""
         below, above = [n for n in times if n <= size], [n for n in times if n >= size]
         return cls(*sorted((times[max(below)], times[min(above)]))) if below and above else None
 
     @classmethod
-    def total(cls, spans: Iterable["Span"]) -> "Span":
+    def total(cls, spans: Iterable["TimeRange"]) -> "TimeRange":
         spans = list(spans)
         return cls(sum(span.low for span in spans), sum(span.high for span in spans))
 
@@ -52,11 +52,11 @@ def timed_gpu(gpu: Gpu) -> Gpu | None:
     return next((each for each in profiles if (each.family, each.interconnect) == wanted), None)
 
 
-def collective_time(collective: Collective, gpu: Gpu, engine: str) -> Span | None:
+def collective_time(collective: Collective, gpu: Gpu, engine: str) -> TimeRange | None:
     timed = timed_gpu(gpu)
     if timed is None or collective.crosses_nodes:
         return None
-    return Span.around(collective.values, _times(timed, engine, collective.operation, collective.ranks))
+    return TimeRange.around(collective.values, _times(timed, engine, collective.operation, collective.ranks))
 
 
 def estimated_time(collective: Collective, gpu: Gpu, engine: str) -> float:

@@ -140,7 +140,9 @@ def _settings(plans: Sequence[Plan]) -> dict[str, Callable[[Plan], TableCell]]:
         "Cache type": _cache_type,
     }
     if any(map(batch_limits, plans)):
-        settings["Limits of a step"] = lambda plan: TableCell(batch_limits(plan) or "the release's own")
+        settings["Limits of a step"] = lambda plan: TableCell(
+            batch_limits(plan) or "the release's own limits"
+        )
     for option in options_in(MEMORY):
         varies = any(plan.chosen[option.name] != plans[0].chosen[option.name] for plan in plans)
         if varies and option.name not in _SHOWN_ELSEWHERE:

@@ -13,7 +13,7 @@ from shardscope.figures.theme import palette
 from shardscope.measurements.readers.documents import NOT_SERVING
 from shardscope.measurements.serving.matching import EXACT, NEAR, OTHER
 from shardscope.measurements.serving.overlay import Result, bounded
-from shardscope.measurements.serving.series import VIEWS, Point, Series, View
+from shardscope.measurements.serving.series import VIEWS, ChartView, Point, Series
 
 _HTML = macros(__file__)
 _MARKERS = ("circle", "square", "diamond", "hex")
@@ -95,7 +95,7 @@ def _request_rates(series: Series) -> str:
     return f"{rates[0]:g} requests/s" if rates else ""
 
 
-def _entry(series: Series, view: View, has_twin: bool) -> dict[str, Any]:
+def _entry(series: Series, view: ChartView, has_twin: bool) -> dict[str, Any]:
     first, point = series.first, series.points[0]
     figure = f"{bounded(point.y, point.bound)} {view.unit}" if series.runs == 1 else ""
     match = {EXACT: "Exact match", NEAR: f"Near: {first.difference}", OTHER: f"No match: {first.difference}"}
@@ -152,7 +152,7 @@ def _across(
     )
 
 
-def _tip(point: Point, view: View) -> tuple[str, str]:
+def _tip(point: Point, view: ChartView) -> tuple[str, str]:
     title = f"{bounded(point.y, point.bound)} {view.unit}"
     if point.result.metric in view.metrics and point.result.unit != view.unit:
         title += ", computed from the GPU count"

@@ -64,7 +64,8 @@ def _zoomed(scale: _Scale, explanation: SplitExplanation) -> _Scale:
     if not isinstance(units, Units) or not units.cut or scale.stop <= legible * units.side:
         return scale
     shown = max(3, int(scale.area.width // ZOOMED_UNIT))
-    first = max(0, min(units.cut[0] - shown // 2, ceil(scale.stop / units.side) - shown))
+    centred = max(0, min(units.cut[0] - shown // 2, ceil(scale.stop / units.side) - shown))
+    first = 0 if units.cut[0] < shown - 1 else centred  # From 0, the first GPU's share is seen whole.
     return _Scale(scale.area, first * units.side, (first + shown) * units.side)
 
 

@@ -132,7 +132,7 @@ def _draw_equation(scene: Scene, area: Area, sight: Sight, tile: Tile) -> None:
         bits.centre[0], y - 33, f"{count} bits, {tile.code_type}", colour=colours.muted, align="center"
     )
     for index, (field, width) in enumerate(fields.items()):
-        wordings = [field, field[:3], field[0]]
+        wordings = [field, f"{field[:4]}.", field[0]]
         scene.note(x + step * width / 2, y + 32, wordings, room=step * width, align="center")
         for _ in range(width):
             box = Area(x + 1, y - 19, x + step - 1, y + 19)

@@ -15,8 +15,8 @@ MAX_POINTS = 1200
 
 
 @dataclass(frozen=True, slots=True)
-class View:
-    """A View is one pair of axes. Only `speed` has anything but concurrency across."""
+class ChartView:
+    """A ChartView is one pair of axes. Only `speed` has anything but concurrency across."""
 
     label: str
     axis: str
@@ -40,12 +40,14 @@ def _per_gpu_with_tpot(table: pd.DataFrame) -> pd.Series:
 
 
 _RATES = ("output_tok_s", "output_tok_s_per_gpu", "unspecified_tok_s")
-VIEWS: Mapping[str, View] = {
-    "total": View("Total", "Output tok/s, all GPUs", "tok/s", _RATES, _together),
-    "per_gpu": View("Per GPU", "Output tok/s per GPU", "tok/s per GPU", _RATES, _per_gpu),
-    "speed": View("GPU vs user", "Output tok/s per GPU", "tok/s per GPU", _RATES, _per_gpu_with_tpot),
-    "tpot": View("Time per token", "ms per output token", "ms/token", ("tpot_ms",), lambda t: t["tpot_ms"]),
-    "in_out": View(
+VIEWS: Mapping[str, ChartView] = {
+    "total": ChartView("Total", "Output tok/s, all GPUs", "tok/s", _RATES, _together),
+    "per_gpu": ChartView("Per GPU", "Output tok/s per GPU", "tok/s per GPU", _RATES, _per_gpu),
+    "speed": ChartView("GPU vs user", "Output tok/s per GPU", "tok/s per GPU", _RATES, _per_gpu_with_tpot),
+    "tpot": ChartView(
+        "Time per token", "ms per output token", "ms/token", ("tpot_ms",), lambda t: t["tpot_ms"]
+    ),
+    "in_out": ChartView(
         "In + out", "Input plus output tok/s", "tok/s in+out", ("total_tok_s",), lambda t: t["total_tok_s"]
     ),
 }

@@ -58,7 +58,11 @@ class Server:
             alias = (
                 word.replace("_", "-").startswith("--served-model-name") if word.startswith("-") else alias
             )
-            kept += [] if alias else [word]
+            kept += (
+                []
+                if alias or (word == "--trust-remote-code" and word in self._invocation.arguments)
+                else [word]
+            )
         return kept
 
     @property

@@ -11,13 +11,13 @@ from shardscope.engines.placement import Placement
 from shardscope.measurements import names
 from shardscope.measurements.schema import to_records
 from shardscope.measurements.timings.layer_times import choices, layer_times
-from shardscope.planning.collective_times import Span
+from shardscope.planning.collective_times import TimeRange
 from shardscope.planning.plan import Plan
 
 
 @dataclass(frozen=True, slots=True)
 class ExpertTime:
-    span: Span
+    span: TimeRange
     kind: str
     conditions: str
     near: bool
@@ -41,7 +41,7 @@ def published_time(plan: Plan, tokens: int) -> ExpertTime | None:
                 by_engine.setdefault(point.engine, {})[count] = point.microseconds
     own = names.engine_label(plan.release.engine)
     for engine in sorted(by_engine, key=lambda engine: not engine.startswith(own)):
-        if times and (span := Span.around(tokens, by_engine[engine])):
+        if times and (span := TimeRange.around(tokens, by_engine[engine])):
             forced = [] if plan.backends.moe == AUTO else [f"its own back end, not {plan.backends.moe}"]
             near = bool(times.differs or forced) or not engine.startswith(own)
             return ExpertTime(span, "published", ", ".join([engine, *times.differs, *forced]), near)
@@ -67,7 +67,7 @@ def time_measured_here(plan: Plan, tokens: int, timings: pd.DataFrame | None) ->
     total = sum(medians.values())
     conditions = f"only the products of {listed(medians)}, at {rows} tokens an expert, on {latest['device']}"
     kind = "imported" if "source" in latest else "measured here"
-    return ExpertTime(Span(total, total), kind, conditions, near=True)
+    return ExpertTime(TimeRange(total, total), kind, conditions, near=True)
 
 
 def _is_product_of(placed: Placement, record: dict[str, object]) -> bool:

@@ -13,6 +13,7 @@ from shardscope.app.state import USUAL_GPUS, State
 from shardscope.app.ui.undo import Undo
 from shardscope.app.uploads import Uploads, uploads_of, with_uploads
 from shardscope.core.numbers import counted, listed
+from shardscope.launches.pasted import PastedLaunch
 from shardscope.measurements.schema import appended, with_source, without
 from shardscope.review.reading import Opened
 from shardscope.review.review import (
@@ -39,7 +40,8 @@ def contents(review: Review) -> str:
         "notes" if written else "",
         some(review.runs, "imported run"),
         some(review.timings, "kernel timing"),
-        some(review.uploads, "upload"),
+        some([each for each in review.uploads if not isinstance(each, PastedLaunch)], "upload"),
+        some([each for each in review.uploads if isinstance(each, PastedLaunch)], "pasted command"),
     ]
     return listed([part for part in parts if part]) if any(parts) else ""
 
