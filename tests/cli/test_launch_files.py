@@ -341,6 +341,12 @@ def test_a_variable_that_a_dotenv_file_sets_has_no_default(check, tmp_path):
     assert check("file", "", compose)[0] == 3
 
 
+@pytest.mark.parametrize("line", ["#SBATCH --mem 1", "source a.sh", "ls a"])
+def test_many_launches_after_many_steps_are_past_the_limit(check, line):
+    code, _, errors = check("file", "", f"{line}\n" * 2000 + f"{GOOD}\n" * 900)
+    assert (code, "steps to follow" in errors) == (2, True)
+
+
 def test_a_launch_in_the_middle_of_a_long_script_is_never_passed_over(check):
     padding = f"# {'x' * 998}\n" * 400
     assert check("file", "", f"{GOOD}\n{padding}vllm serve {M} -tp 8\n{padding}")[0] == 2

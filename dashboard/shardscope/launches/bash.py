@@ -377,6 +377,7 @@ class Script:
 
     def _program(self, line: Words, own: Mapping[str, Variable], tail: Words) -> None:
         text = " ".join(word.text for word in (*line, *tail))
+        self._budget.spend(sum(map(len, self._running)) // 50)
         self._running = self._running.after(line, self.found)
         self._surroundings += installed_by(text)
         only_mentions = line[0].text.rpartition("/")[2] in ONLY_MENTIONS
@@ -410,6 +411,9 @@ class Script:
     def _add(self, command: ParsedCommand) -> None:
         if (place := len(self.found)) >= MAX_COMMANDS:
             raise ShardscopeError(f"The text holds more than the limit of {MAX_COMMANDS:,} launches.")
+        self._budget.spend(
+            (len(self._directives) + len(self._surroundings)) // 5 + len(self._other_steps) // 20
+        )
         if self._depth and not command.container and not command.shell:
             own = (name for name, value in command.variables.items() if self._inherited.get(name) != value)
             setup = self._setup if len(self._setup) == len(self._other_steps) else (_EARLIER_STEPS,)
