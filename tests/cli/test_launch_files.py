@@ -292,7 +292,12 @@ NEWEST = "--engine vllm==0.35.0"
         (f"VLLM_LOGGING_LEVEL= {GOOD}", "", 3, "VLLM_LOGGING_LEVEL"),
         (f"sglang serve --model {M} --served-model-name a:b", "", 3, "a colon"),
         (f"sglang serve --model {M} --chunked-prefill-size 1000 --page-size 64", "", 3, "whole number of pages"),
+        # A doubt that is waived leaves the other checks in force
+        (f"source a.sh\n{GOOD} &\n{GOOD} --port 8001 --gpu-memory-utilization 0.9", "--allow a.sh", 3, "the same GPU"),
+        (f"source a.sh\n{GOOD} --enable-auto-tool-choice", "--allow a.sh", 1, "needs --tool-call-parser"),
         # What ends a server
+        (f"{GOOD} &\npkill tail\n{GOOD} --port 8001", "", 3, "the same GPU"),
+        (f"{GOOD} &\npkill -f vllm\n{GOOD}", "", 0, "loads it"),
         (f"{GOOD} &\nwait-for-it a:8000\n{GOOD} --port 8001 --gpu-memory-utilization 0.6", "", 1, "another server"),
         (f"{GOOD} &\n./other.sh\n{GOOD} --port 8001 --gpu-memory-utilization 0.6", "", 3, "may be on the same GPU"),
         (f"{GOOD} &\npgrep -f 'vllm serve' | xargs kill\n{GOOD} --gpu-memory-utilization 0.6", "--allow shared --allow port", 0, "loads it"),

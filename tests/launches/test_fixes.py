@@ -166,3 +166,8 @@ def test_a_log_with_no_command_says_that_the_controls_do_not_show_it():
 def test_a_default_stays_in_the_command_where_unseen_code_may_replace_it():
     found = ss.explain(f'source a.sh\nvllm serve {SMALL} --port "${{PORT:-8100}}"', gpu="h100")
     assert found.plan.command.endswith('--port "${PORT:-8100}"')
+
+
+def test_a_script_that_sources_a_file_stays_the_users_command_beside_its_log():
+    typed = "nohup vllm serve Qwen/Qwen3-32B-FP8 -tp 2 --max-model-len 32768 --port 9000"
+    assert ss.explain(f"source a.sh\n{typed}\n{WARM_UP}", gpu="h100").plan.command == typed

@@ -45,6 +45,9 @@ LAUNCH = f"{MODEL} -tp 8"
         f"services:\n  a:\n    image: vllm/vllm-openai\n    command: {LAUNCH}\n    environment: ['HF_TOKEN:hunter2', 'VLLM_API_KEY = hunter2']",
         f"docker run -l traefik.a.basicauth.users=me:hunter2 vllm/vllm-openai {LAUNCH}",
         f'. ./a.sh\nexport X=${{HF_TOKEN:-hunter2}}\nvllm serve {LAUNCH} --api-key "${{K:-hunter2}}"',
+        f"source <(vault get -token=hunter2)\nvllm serve {LAUNCH}",
+        f"docker run --gpus all --env-file <(echo HF_TOKEN=hunter2) vllm/vllm-openai {LAUNCH}",
+        f"bash -c 'source <(curl -u me:hunter2 x) && vllm serve {LAUNCH}'",
         f"API_KEY=-hunter2\nvllm serve {LAUNCH} --api-key=$API_KEY --root-path=$API_KEY",
     ],
 )  # fmt: skip

@@ -357,7 +357,11 @@ class Script:
             if may_be_function or runs_unseen_code:
                 self.scope.forget_all()
             if runs_unseen_code and line[1:]:
-                file = "eval" if program == "eval" else line[1].text.rpartition("/")[2]
+                file = (
+                    program
+                    if program == "eval" or line[1].runs_a_command
+                    else line[1].text.rpartition("/")[2]
+                )
                 self._surroundings += (unread_variables(file, file),)
             self._program(line, own, tail)
 
@@ -396,7 +400,8 @@ class Script:
             self._add(command.doubting(*doubts))
         if not found and (tail or line[0].text not in ("set", "echo", ":")):
             self._other_steps.append(text)
-            self._setup += ((*line, *tail),) if _REPEATED.match(text) and len(self._setup) < 50 else ()
+            is_plain = _REPEATED.match(text) and not any(word.runs_a_command for word in line)
+            self._setup += ((*line, *tail),) if is_plain and len(self._setup) < 50 else ()
 
     def _config_doubts(self, command: ParsedCommand) -> Iterator[Unread]:
         """The file beside the script is not the one that the engine reads if an earlier step changed it, or moved."""

@@ -119,6 +119,11 @@ class ParsedCommand:
         return "job" if self.form == "command" and not self.image else "container"
 
     @property
+    def is_read_whole(self) -> bool:
+        """No doubt concerns its arguments, though some may concern what surrounds it."""
+        return not any(each.changes_weights for each in self.unread)
+
+    @property
     def suspect(self) -> str:
         """This program was given an engine's flags, and nothing more is known of it."""
         return self.unread[0].name if self.unread and not self.arguments else ""

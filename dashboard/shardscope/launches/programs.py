@@ -190,7 +190,11 @@ def _docker_run(
     entrypoint = next(((value,) * bool(value.text) for flag, value in pairs if flag == "--entrypoint"), None)
     container = Container(line[:start], tuple(options), image, bool(entrypoint))
     found = in_container(image.text, entrypoint, command, variables, pairs, follow)
-    doubts = [unread_variables(flag, value.text) for flag, value in pairs if flag == "--env-file"]
+    doubts = [
+        unread_variables(flag, flag if value.runs_a_command else value.text)
+        for flag, value in pairs
+        if flag == "--env-file"
+    ]
     strays = (flag for flag, _ in pairs if _ENGINE_FLAG.match(flag))
     doubts += [
         Unread(flag, f"{flag} stands before the image, where the container's options do") for flag in strays

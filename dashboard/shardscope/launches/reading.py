@@ -176,7 +176,11 @@ def _sources(text: str) -> Iterator[str]:
 def _agrees(typed: ParsedCommand, logged: ParsedCommand) -> bool:
     ours, theirs = (each.settings(each.release) for each in (typed, logged))
     model = MODEL[logged.engine]
-    if typed.engine != logged.engine or typed.unread or theirs.get(model) not in (None, ours.get(model)):
+    if (
+        typed.engine != logged.engine
+        or not typed.is_read_whole
+        or theirs.get(model) not in (None, ours.get(model))
+    ):
         return False
     decisive = (each for each in typed.parsed(typed.release) if not each.name or each.setting in _SIZES)
     is_resolved = all(each.known for each in decisive)

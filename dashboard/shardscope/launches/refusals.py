@@ -39,7 +39,7 @@ def rejected(command: ParsedCommand, release: Release) -> Iterator[tuple[Argumen
     """The release's parser stops at each of these arguments."""
     arguments, settings = command.parsed(release), command.settings(release)
     known = any_release(release.engine).flags
-    is_whole = not command.unread and all(each.name or each.setting or each.known for each in arguments)
+    is_whole = command.is_read_whole and all(each.name or each.setting or each.known for each in arguments)
     for argument in arguments:
         needed = flags.NEEDS.get(argument.setting) if settings.get(argument.setting) and is_whole else None
         if meets_recorded_parser(command, release) and (why := parser_for(release).objection(argument)):

@@ -59,7 +59,10 @@ class RunningServers(NamedTuple):
             may_end_any = re.search(r"\b(?:p?kill|stop|down|scancel)\b|\.sh\b", " ".join([program, *rest]))
             return self.or_else(RunningServers()) if may_end_any and program not in ("echo", "kill") else self
         processes = frozenset(place for place, each in running.items() if not each.container)
-        ends_all = len(processes) == 1 or program in ("pkill", "killall") or (program, rest) == ("wait", [])
+        if program in ("pkill", "killall"):
+            ends_all = bool(re.search("(?i)vllm|sglang|python", " ".join(rest)))
+        else:
+            ends_all = len(processes) == 1 or (program, rest) == ("wait", [])
         return self.without(processes) if ends_all else self.without(processes).or_else(self)
 
 
@@ -87,7 +90,8 @@ def with_claims(commands: Sequence[ParsedCommand]) -> list[ParsedCommand]:
             [claims[place - distance] for distance in distances if 0 <= place - distance < len(claims)]
             for distances in (command.beside, command.perhaps_beside)
         )
-        least = max((sum(c.least for c in sure if gpu in c.devices) for gpu in own.devices), default=0)
+        surely_used = own.devices if own.least else ()
+        least = max((sum(c.least for c in sure if gpu in c.devices) for gpu in surely_used), default=0)
         most = max((sum(c.most for c in sure + unsure if gpu in c.devices) for gpu in own.devices), default=0)
         is_repeated = 0 in command.perhaps_beside and own.devices
         if is_repeated or (most > least and most + own.most > 1.001):
@@ -120,9 +124,10 @@ def _claim(command: ParsedCommand) -> _Claim:
     """A server surely uses the first of the GPUs that it sees, as many as its TP size on one node."""
     settings, shown = command.settings(command.release), command.variables.get(DEVICES)
     is_placed_otherwise = settings.keys() & {"nnodes", "data_parallel_rank", "device_ids"}
-    if command.unread or is_placed_otherwise or (shown and not shown.known):
+    if not command.arguments or is_placed_otherwise or (shown and not shown.known):
         return _Claim((), 0, 0, _address(command))
     size = settings.get("tensor_parallel_size") or settings.get("tp_size") or 1
     devices = (command.devices or first_gpus("64"))[settings.get("base_gpu_id", 0) :][:size]
     fraction = settings.get("gpu_memory_utilization") or settings.get("mem_fraction_static")
-    return _Claim(devices, fraction or _LEAST_DEFAULT_FRACTION, fraction or 1, _address(command))
+    least = 0 if command.unread else fraction or _LEAST_DEFAULT_FRACTION  # A doubt may put it on other GPUs.
+    return _Claim(devices, least, fraction or 1, _address(command))

@@ -50,6 +50,11 @@ class Word:
         return not self.unresolved
 
     @property
+    def runs_a_command(self) -> bool:
+        """A part is the output of a command, whose own arguments may hold a secret."""
+        return any(re.search(r"[(`]", part.shell) for part in self.unresolved)
+
+    @property
     def text(self) -> str:
         """The text is the value, with each unresolved part as the shell would write it."""
         return "".join(part if isinstance(part, str) else _short(part.shell) for part in self.parts)
