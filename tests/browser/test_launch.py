@@ -69,7 +69,11 @@ def test_a_pasted_launch_and_its_log_survive_a_fix_back_a_reload_and_a_pin(page)
         page,
         f"{command}\nRuntimeError: CUDA out of memory occurred when warming up sampler with 1024 dummy requests.",
     )
-    page.get_by_role("button", name="Apply: At most 256 sequences at once").click()
+    fix = page.get_by_role("button", name="Apply: At most 256 sequences at once")
+    fix.click()
+    # The ranked layouts carry the limit too, so their commands do not show that the fix has arrived.
+    expect(fix).to_be_hidden()
+    expect(page.get_by_text("This launch", exact=True)).to_be_visible()
     expect(page.locator(".launch code").first).to_contain_text("--max-num-seqs 256")
     page.get_by_role("button", name="Take --enable-lora as harmless").click()
     shown, failed = (
