@@ -8,7 +8,6 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -26,6 +25,7 @@ from shardscope.launches.programs import (
 from shardscope.launches.secrets import hidden_value
 from shardscope.launches.sharing import RunningServers
 from shardscope.launches.slurm import in_job
+from shardscope.launches.steps import EarlierSteps
 from shardscope.launches.words import ANY_ARGUMENTS, Word, Words, assignment, joined, operator, words
 
 MAX_COMMANDS = 1000
@@ -35,11 +35,6 @@ _BASH = Language(tree_sitter_bash.language())
 _ACTIVATES = re.compile(
     r"(?:^|/)(?:activate|(?:conda|mamba)\.sh|\.?profile|\.?bashrc)(?: |$)|(?:conda|mamba) shell"
 )
-_REPEATED = re.compile(
-    r"(?:cd|mkdir|sleep|ulimit|ldconfig|source|\.|apt(?:-get)?|(?:uv |python3? -m )?pip3?)(?: |$)"
-)
-"""Only these steps of an inner shell's script are printed again. The arguments of any other may hold a secret."""
-_EARLIER_STEPS = words(":", "PUT_YOUR_EARLIER_STEPS_HERE")
 _CHANGES_ASSIGNMENTS = re.compile(
     r"(?:builtin|command|time) (?:declare|typeset|export|unset|read|eval|source|\w+=)|trap .* DEBUG"
     r"|(?:declare|typeset|local) -\w*[nilu]"
@@ -68,12 +63,8 @@ class Script:
         """A variable that has held a launch maps to its launcher."""
         self._unfollowed: tuple[Unread, ...] = ()
         """Any value after one of these is in doubt."""
-        self._surroundings: tuple[Unread, ...] = ()
-        """These are in doubt for any later launch that has no container of its own."""
-        self._other_steps: list[str] = []
-        self._directives: Words = ()
+        self._steps = EarlierSteps()
         self._fixed: set[str] = set()
-        self._setup: tuple[Words, ...] = ()
         self._running = RunningServers()
         self._node, self._exports_all, self._is_bash = "", False, True
 
@@ -134,8 +125,8 @@ class Script:
         match node.type:
             case "comment" if re.fullmatch(r"# Node \d+", text_of(node)):
                 self._node, self._running = text_of(node), RunningServers()
-            case "comment" if text_of(node).startswith("#SBATCH") and not self._other_steps:
-                self._directives += words(*text_of(node).split(" #")[0].split())
+            case "comment" if text_of(node).startswith("#SBATCH") and not self._steps.texts:
+                self._steps.slurm_directives += words(*text_of(node).split(" #")[0].split())
             case "comment" if re.fullmatch(r"#!.*[/ ](?:da)?sh(?: .*)?", text_of(node)):
                 self._is_bash = False
             case "command":
@@ -186,17 +177,17 @@ class Script:
     @contextmanager
     def _apart(self) -> Iterator[dict[str, Variable]]:
         """What is assigned within is handed over, and otherwise has no effect."""
-        outer, setup, assigned = self.scope.variables, self._setup, dict[str, Variable]()
+        outer, setup, assigned = self.scope.variables, self._steps.repeatable, dict[str, Variable]()
         self.scope.variables = ChainMap(assigned, *outer.maps)
         yield assigned
-        self.scope.variables, self._setup = outer, setup
+        self.scope.variables, self._steps.repeatable = outer, setup
 
     def _subshell(self, node: Node) -> None:
-        earlier = len(self._other_steps)
+        earlier = len(self._steps.texts)
         with self._apart():
             self._sequence(node.children)
         if node.type != "subshell":  # A substitution is printed with its word.
-            del self._other_steps[earlier:]
+            del self._steps.texts[earlier:]
 
     def _maybe(self, nodes: Sequence[Node]) -> None:
         running = self._running
@@ -362,7 +353,7 @@ class Script:
                     if program == "eval" or line[1].runs_a_command
                     else line[1].text.rpartition("/")[2]
                 )
-                self._surroundings += (unread_variables(file, file),)
+                self._steps.doubts += (unread_variables(file, file),)
             self._program(line, own, tail)
 
     def _call(self, name: str, arguments: Words, own: Mapping[str, Variable] = {}) -> None:
@@ -380,10 +371,9 @@ class Script:
             self.scope.forget(key, exported=assigned[key].exported)
 
     def _program(self, line: Words, own: Mapping[str, Variable], tail: Words) -> None:
-        text = " ".join(word.text for word in (*line, *tail))
         self._budget.spend(sum(map(len, self._running)) // 50)
         self._running = self._running.after(line, self.found)
-        self._surroundings += installed_by(text)
+        self._steps.doubts += installed_by(" ".join(word.text for word in (*line, *tail)))
         only_mentions = line[0].text.rpartition("/")[2] in ONLY_MENTIONS
         found = [] if only_mentions else commands_in(line, self.scope.environment(own), self.inner)
         held = [part.variable for word in line for part in word.unresolved if part.variable in self._holders]
@@ -398,38 +388,19 @@ class Script:
         ]
         for command in found:
             self._add(command.doubting(*doubts))
-        if not found and (tail or line[0].text not in ("set", "echo", ":")):
-            self._other_steps.append(text)
-            is_plain = _REPEATED.match(text) and not any(word.runs_a_command for word in line)
-            self._setup += ((*line, *tail),) if is_plain and len(self._setup) < 50 else ()
-
-    def _config_doubts(self, command: ParsedCommand) -> Iterator[Unread]:
-        """The file beside the script is not the one that the engine reads if an earlier step changed it, or moved."""
-        if config := command.given(command.release).get("config"):
-            path = PurePosixPath(config.words[-1].text.removeprefix("--config="))
-            moves = (step for step in self._other_steps if re.match("(?:cd|pushd) (?!.*dirname)", step))
-            if any(path.name in step for step in self._other_steps) or (
-                not path.is_absolute() and any(moves)
-            ):
-                yield Unread("--config", f"an earlier step may change which {path.name[:100]} is read")
+        if not found:
+            self._steps.add(line, tail)
 
     def _add(self, command: ParsedCommand) -> None:
         if (place := len(self.found)) >= MAX_COMMANDS:
             raise ShardscopeError(f"The text holds more than the limit of {MAX_COMMANDS:,} launches.")
-        self._budget.spend(
-            (len(self._directives) + len(self._surroundings)) // 5 + len(self._other_steps) // 20
-        )
+        self._budget.spend(self._steps.cost)
         if self._depth and not command.container and not command.shell:
             own = (name for name, value in command.variables.items() if self._inherited.get(name) != value)
-            setup = self._setup if len(self._setup) == len(self._other_steps) else (_EARLIER_STEPS,)
-            command = replace(command, setup=setup, set_inside=tuple(own))
+            command = replace(command, setup=self._steps.printed, set_inside=tuple(own))
         command, self._running = self._running.joined_by(command, place)
-        doubts = (
-            *self._unfollowed,
-            *self._config_doubts(command),
-            *(() if command.container else self._surroundings),
-        )
+        doubts = (*self._unfollowed, *self._steps.doubts_about(command))
         taken = sum(len(self.found[each].gpus or ()) for each in self._running.surely if each < place)
         self.found.append(
-            in_job(replace(command, node=self._node), self._directives, taken).doubting(*doubts)
+            in_job(replace(command, node=self._node), self._steps.slurm_directives, taken).doubting(*doubts)
         )

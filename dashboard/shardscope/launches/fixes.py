@@ -86,7 +86,7 @@ def layouts_for(plan: Plan, gpus: int, tokens: int, kept: Collection[str] = ()) 
     """The rules rank the layouts. Those of a pasted launch then get the user's command."""
     if (launch := cast("PastedLaunch | None", plan.written)) is None:
         return search_layouts(plan, gpus, tokens, kept)
-    predicted = search_layouts(_with_the_logs_remedy(launch, plan), gpus, tokens, kept)
+    predicted = search_layouts(_with_the_logs_fix(launch, plan), gpus, tokens, kept)
     own = (launch.mended(each)[0] for each in predicted)
     found = Layouts((each for each in own if each.starts is not False), tokens=tokens)
     found.gpus, found.limit = gpus, None if found else plan
@@ -94,7 +94,7 @@ def layouts_for(plan: Plan, gpus: int, tokens: int, kept: Collection[str] = ()) 
     return found
 
 
-def _with_the_logs_remedy(launch: "PastedLaunch", plan: Plan) -> Plan:
+def _with_the_logs_fix(launch: "PastedLaunch", plan: Plan) -> Plan:
     """Another layout would run out of memory as the log's did, so it takes the first change that the log calls for."""
     base, log = launch.predicted(plan, helped=True), launch.log_of(plan)
     for rule in (

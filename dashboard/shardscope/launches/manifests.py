@@ -207,13 +207,12 @@ class Manifests:
         variables: Mapping[str, Word],
         options: Options = (),
     ) -> Iterator[ParsedCommand]:
-        """A launch from a manifest is printed as a plain command."""
         self.budget.spend(len(variables) + len(command))
         follow = Script({}, self.budget).inner
         for each in in_container(image, entrypoint, command, hidden_variables(variables), options, follow):
             own = {name: value for name, value in each.variables.items() if name not in _OPEN}
             form = "manifest" if each.form == "command" else each.form
-            yield replace(each, form=form, variables=own, shell=(), setup=(), set_inside=(), tail_inside=())
+            yield replace(each.without_shell(), form=form, variables=own)
 
     def _compose(self, services: list[dict[Any, Any]]) -> list[ParsedCommand]:
         """A profile's services start only when asked for, and a swarm's are placed on any machine."""

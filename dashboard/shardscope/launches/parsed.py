@@ -152,6 +152,10 @@ class ParsedCommand:
     def doubting(self, *unread: Unread) -> "ParsedCommand":
         return replace(self, unread=self.unread + unread)
 
+    def without_shell(self) -> "ParsedCommand":
+        """A launch from a manifest or a Dockerfile is printed as a plain command."""
+        return replace(self, shell=(), setup=(), set_inside=(), tail_inside=())
+
     def without_secrets(self) -> "ParsedCommand":
         arguments, container = hidden_words(self.arguments), self.container
         hidden = {word.text for word in set(self.arguments) - set(arguments)}

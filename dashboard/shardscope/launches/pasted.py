@@ -193,9 +193,8 @@ class PastedLaunch:
         """The plan's commands lose the faults that they have as text, and the words say what was done."""
         predicted = self.predicted(plan)
         commands, done = rewriting.mended(self.commands_for(predicted), predicted)
-        return (PastedLaunch.of(commands, predicted, allowed=self.allowed) if done else self).judged(
-            predicted
-        ), done
+        launch = PastedLaunch.of(commands, predicted, allowed=self.allowed) if done else self
+        return launch.judged(predicted), done
 
 
 def launch_of(plan: Plan) -> PastedLaunch | None:

@@ -208,6 +208,11 @@ def flag_and_value(option: Words) -> tuple[str, Word]:
     return option[0].text, option[-1]
 
 
+def container_options(command: ParsedCommand) -> dict[str, str]:
+    options = map(flag_and_value, command.container.options if command.container else ())
+    return {flag: value.text for flag, value in options}
+
+
 def in_container(
     image: str,
     entrypoint: Words | None,

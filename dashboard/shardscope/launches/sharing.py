@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from shardscope.engines.engine import ENGINE_RULES
 from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread, first_gpus
-from shardscope.launches.programs import flag_and_value
+from shardscope.launches.programs import container_options
 from shardscope.launches.words import Words, joined
 
 _LEAST_DEFAULT_FRACTION = 0.8
@@ -38,9 +38,7 @@ class RunningServers(NamedTuple):
                 beside=(*command.beside, *(place - each for each in self.surely)),
                 perhaps_beside=(*command.perhaps_beside, *(place - each for each in self.perhaps)),
             )
-        is_detached = any(
-            re.fullmatch(r"-[it]*d[it]*|--detach", flag) for flag in _container_options(command)
-        )
+        is_detached = any(re.fullmatch(r"-[it]*d[it]*|--detach", flag) for flag in container_options(command))
         return command, self.with_started([place] if is_detached else [])
 
     def after(self, line: Words, launches: Sequence[ParsedCommand]) -> "RunningServers":
@@ -50,9 +48,7 @@ class RunningServers(NamedTuple):
         if program in ("docker", "podman") and {"stop", "kill", "rm"} & {*rest[:2]}:
             is_open = not all(word.known for word in line)
             named = (
-                at
-                for at, each in running.items()
-                if is_open or _container_options(each).get("--name") in rest
+                at for at, each in running.items() if is_open or container_options(each).get("--name") in rest
             )
             return self.without(frozenset(named))
         if program not in ("kill", "pkill", "killall", "wait", "fuser") or "-0" in rest:
@@ -64,11 +60,6 @@ class RunningServers(NamedTuple):
         else:
             ends_all = len(processes) == 1 or (program, rest) == ("wait", [])
         return self.without(processes) if ends_all else self.without(processes).or_else(self)
-
-
-def _container_options(command: ParsedCommand) -> dict[str, str]:
-    options = map(flag_and_value, command.container.options if command.container else ())
-    return {flag: value.text for flag, value in options}
 
 
 class _Claim(NamedTuple):
@@ -84,7 +75,8 @@ def with_claims(commands: Sequence[ParsedCommand]) -> list[ParsedCommand]:
     """Each command learns what the others surely take of its GPUs, and gets a doubt where that is not sure."""
     claims, found = list(map(_claim, commands)), []
     are_together = any(command.beside or command.perhaps_beside for command in commands)
-    named = {gpu: None for command in commands for gpu in (command.devices or ())[:64] if are_together}
+    given = (gpu for command in commands for gpu in command.devices or ())
+    named = list(dict.fromkeys(given))[:64] if are_together else []
     for place, (command, own) in enumerate(zip(commands, claims, strict=True)):
         sure, unsure = (
             [claims[place - distance] for distance in distances if 0 <= place - distance < len(claims)]
@@ -100,7 +92,7 @@ def with_claims(commands: Sequence[ParsedCommand]) -> list[ParsedCommand]:
             command = command.doubting(
                 Unread("--port", f"it listens on port {own.address[1]}, and {why}", False)
             )
-        others_gpus = tuple(gpu for gpu in list(named)[:64] if gpu not in (command.devices or ()))
+        others_gpus = tuple(gpu for gpu in named if gpu not in (command.devices or ()))
         found.append(replace(command, beside=(), perhaps_beside=(), claimed=least, others_gpus=others_gpus))
     return found
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from shardscope.launches.bash import Script
 from shardscope.launches.expansion import Budget
@@ -59,10 +59,7 @@ def in_dockerfile(text: str, budget: Budget) -> list[ParsedCommand]:
             stage.lines[instruction] = _exec_form(rest)
     entrypoint, command = stage.lines.get("ENTRYPOINT"), stage.lines.get("CMD", ())
     found = in_container(stage.image, entrypoint, command, stage.variables, (), Script({}, budget).inner)
-    return [
-        replace(each, shell=(), setup=(), set_inside=(), tail_inside=()).doubting(*stage.installed)
-        for each in found
-    ]
+    return [each.without_shell().doubting(*stage.installed) for each in found]
 
 
 def _exec_form(text: str) -> Words:

@@ -14,7 +14,7 @@ from shardscope.launches import flags
 from shardscope.launches.options import AT_LOAD, CONTEXT_FIELD, OVERRIDES, modelled_settings, option_value
 from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread
 from shardscope.launches.parsers import Argument, parser_for
-from shardscope.launches.programs import flag_and_value
+from shardscope.launches.programs import container_options
 from shardscope.launches.refusals import (
     METHOD_NAMES,
     contradicts_checkpoint,
@@ -234,10 +234,7 @@ def _placing(command: ParsedCommand, plan: Plan) -> Iterator[Unread]:
         yield Unread("--nnodes", "it has fewer GPUs than ranks, and the other nodes are not known", False)
     if command.claimed and (command.engine != "vllm" or plan.memory_fraction == 1):
         yield SHARED_GPU
-    if command.container and "NVIDIA_VISIBLE_DEVICES" not in command.variables:
-        given = {flag_and_value(option)[0] for option in command.container.options}
-        if given.isdisjoint(("--gpus", "--runtime", "--device", "--privileged")):
-            why = (
-                "its container is given no GPUs, and has some only if NVIDIA's runtime is the host's default"
-            )
-            yield Unread("--gpus", why, False)
+    asks_for_gpus = container_options(command).keys() & {"--gpus", "--runtime", "--device", "--privileged"}
+    if command.container and not (asks_for_gpus or "NVIDIA_VISIBLE_DEVICES" in command.variables):
+        why = "its container is given no GPUs, and has some only if NVIDIA's runtime is the host's default"
+        yield Unread("--gpus", why, False)
