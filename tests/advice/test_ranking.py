@@ -23,6 +23,14 @@ def test_the_order_follows_the_stated_criteria(model, gpu):
             assert cost_of(one, 2048).total <= cost_of(following, 2048).total * (1 + TIE)
 
 
+def test_experts_are_read_even_if_the_config_does_not_say_how_many_a_token_picks():
+    config = ss.load_model("Qwen3-30B-A3B").documents["config.json"]
+    stated, unstated = (
+        ss.plan(each, gpu="h100", tp=2) for each in (config, config | {"num_experts_per_tok": None})
+    )
+    assert cost_of(unstated, 2048).weights == pytest.approx(cost_of(stated, 2048).weights, rel=0.01)
+
+
 def test_padding_counts_by_its_size():
     assert ss.plan("GLM-4.5-Air-FP8", gpu="h100", tp=8).status == "padded"
     assert order("GLM-4.5-Air-FP8", "h100").index("TP8") < 6

@@ -52,6 +52,7 @@ def traffic(plan: Plan, tokens: int) -> list[Traffic]:
     layout = plan.layout
     share = ceil_div(tokens, plan.memory.caches * layout.pp)
     pooled = share * layout.attention_dp * (layout.dp if plan.engine.dp_shares_experts else 1)
+    top_k = max(plan.model.top_k, 1)  # Where the config does not say, a token still reads one expert.
     found = []
     for names, count in _kinds(plan.model).items():
         placed = [plan.weights[name] for name in names if name in plan.weights]
@@ -59,7 +60,7 @@ def traffic(plan: Plan, tokens: int) -> list[Traffic]:
         read = padding = 0.0
         for each in placed:
             experts = each.weight.experts
-            chosen = 1 - (1 - min(1, plan.model.top_k / experts)) ** pooled if experts else 1
+            chosen = 1 - (1 - min(1, top_k / experts)) ** pooled if experts else 1
             if each.footprint:
                 read += each.footprint.total * chosen
                 padding += each.footprint.padding * chosen
