@@ -86,6 +86,13 @@ def test_a_lack_of_memory_opens_on_the_copies_of_the_cache_and_dcp_makes_them_on
     )
 
 
+def test_a_log_of_a_lack_of_memory_opens_on_the_memory_and_outranks_the_estimate():
+    plan = ss.explain("vllm serve Qwen/Qwen3-32B-FP8 -tp 2\ntorch.OutOfMemoryError: CUDA out of memory.").plan
+    scene = draw(plan, Place())
+    assert len(boxes(scene, "weights")) == 2
+    assert "The log shows that a GPU ran out of memory" in words(scene)
+
+
 def test_the_block_level_shows_who_gets_which_scale():
     scene = draw(CUT, Place(Zoom.BLOCK))
     assert "GPU 1 would give rows 256–319 the scale of block 1" in words(scene)

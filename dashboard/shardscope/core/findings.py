@@ -57,6 +57,12 @@ class Start(StrEnum):
         return Finding(self, status, None, None, None, message, None)
 
 
+LOGGED_LACK_OF_MEMORY = frozenset(
+    {"LOG-CONTEXT", "LOG-CACHE", "LOG-STATES", "LOG-BUSY", "LOG-OOM", "LOG-OOM-WARMUP"}
+)
+"""By these rules, a log shows that a GPU's memory fell short."""
+
+
 class Need(Enum):
     """A Need tells what a finding's `size` and `multiple` say about its weight."""
 

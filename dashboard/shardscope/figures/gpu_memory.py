@@ -36,7 +36,12 @@ def draw_memory(scene: Scene, area: Area, plan: Plan) -> None:
     load = f"{counted(plan.launch.cache.requests, 'request')} of {memory.length:,} tokens"
     detail = f"{gib(held)} of weights (computed), {gib(aside)} set aside "
     detail += f"and {gib(stage.needed)} of KV cache for {load} (estimated). "
-    colour = scene.colours.status[plan.outcome[0]] if plan.lacks_room else None
+    if plan.ran_out_of_memory:
+        detail = (
+            f"By our estimate, a{headline[1:]}. That is {detail}The engine fills what is left with cache. "
+        )
+        headline = f"The log shows that {plan.findings[0].message}"
+    colour = scene.colours.status[plan.outcome[0]] if plan.lacks_room or plan.ran_out_of_memory else None
     top = draw_heading(scene, area, headline, detail + _about_copies(plan, memory), colour)
     draw_gpus(scene, area._replace(top=top + 14), plan, memory)
 

@@ -60,7 +60,8 @@ class Sight:
     @property
     def zoom(self) -> Zoom:
         """By default, it is the level that shows the cause."""
-        return self.place.zoom or (Zoom.MEMORY if self.plan.lacks_room else Zoom.MATRIX)
+        is_about_memory = self.plan.lacks_room or (self.plan.ran_out_of_memory and self.plan.memory)
+        return self.place.zoom or (Zoom.MEMORY if is_about_memory else Zoom.MATRIX)
 
     @property
     def view(self) -> View:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 from shardscope.advice.fixes import Fix, fixes, priced
 from shardscope.advice.layouts import search_layouts
 from shardscope.core.errors import ShardscopeError
-from shardscope.core.findings import Status
+from shardscope.core.findings import LOGGED_LACK_OF_MEMORY, Status
 from shardscope.core.numbers import listed
 from shardscope.engines.releases import Release, parse_release
 from shardscope.launches.evidence import LogOutcome
@@ -19,7 +19,7 @@ from shardscope.planning.results import Fixes, Layouts
 if TYPE_CHECKING:
     from shardscope.launches.pasted import PastedLaunch
 
-_LACK_OF_MEMORY = {"LOG-CONTEXT", "LOG-CACHE", "LOG-STATES", "LOG-BUSY", "LOG-OOM-WARMUP", "LOG-HOST"}
+_LACK_OF_MEMORY = LOGGED_LACK_OF_MEMORY | {"LOG-HOST"}
 
 
 def fixes_of(launch: "PastedLaunch", plan: Plan, gpus: int | None) -> list[Fix]:
@@ -113,7 +113,7 @@ def _rules_see_the_failure(log: LogOutcome, predicted: Plan) -> bool:
         return False
     if not rules or log.findings[0].weight or GARBLED in rules:
         return True
-    may_be_memory = not rules.isdisjoint({*_LACK_OF_MEMORY, "LOG-OOM", "LOG-UNKNOWN"})
+    may_be_memory = not rules.isdisjoint({*_LACK_OF_MEMORY, "LOG-UNKNOWN"})
     return not predicted.works and (may_be_memory or not predicted.status.loads)
 
 
@@ -125,4 +125,4 @@ def _failed_already(other: Plan, plan: Plan, log: LogOutcome) -> bool:
         return False
     failed_in = parse_release(log.release)
     is_no_later = other.release == failed_in or plan.release.number < other.release.number < failed_in.number
-    return is_no_later or any(finding.rule in _LACK_OF_MEMORY for finding in log.findings)
+    return is_no_later or any(finding.rule in _LACK_OF_MEMORY - {"LOG-OOM"} for finding in log.findings)

@@ -6,7 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from shardscope.core.findings import Finding, Start, Status, worst
+from shardscope.core.findings import LOGGED_LACK_OF_MEMORY, Finding, Start, Status, worst
 from shardscope.core.gpu import Gpu
 from shardscope.engines.backends import Backends
 from shardscope.engines.commands import invocations
@@ -148,6 +148,11 @@ class Plan(TabularPlan):
     def lacks_room(self) -> bool:
         """The weights or the cache do not fit, or may not."""
         return bool(self.start_finding and self.start_finding.rule in _ABOUT_ROOM)
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        """Its log shows that a GPU's memory fell short, whatever the estimate says."""
+        return bool(self.findings) and self.findings[0].rule in LOGGED_LACK_OF_MEMORY
 
     @property
     def outcome(self) -> tuple[Status, str]:

@@ -95,7 +95,7 @@ class ImportCard:
         if plan.status is Status.REFUSED:
             intro += " The engine refuses this layout, so fix it first."
         if plan.written:
-            intro += " It goes to the engine's usual port with no key, so add yours."
+            intro += " It goes to the engine's usual port, under the model's own name and with no key, so add yours."
         self._command.html = hint(intro) + html("<pre>{{ command }}</pre>", command=benchmark_command(plan))
         self._page = max(0, min(self._page, (count - 1) // PAGE_ROWS))
         self._export.disabled, self._together.visible = not count, count > 1
