@@ -214,6 +214,7 @@ NEWEST = "--engine vllm==0.35.0"
         (f"export CUDA_VISIBLE_DEVICES='0 1'\n{GOOD}", "", 3, "no list of GPUs"),
         (f"kind: Service\nmetadata: {{name: vllm}}\n---\n{POD}", "", 3, "VLLM_PORT"),
         (f"kind: Service\nmetadata: {{name: vllm}}\n---\nenableServiceLinks: false\n{POD}", "", 0, "loads it"),
+        (f"kind: Service\nmetadata: {{name: vllm}}\n---\nenableServiceLinks: false\n{POD}---\n{POD}", "", 3, "VLLM_PORT"),
         (f"import os, vllm\nos.environ.update({{'A_B': '1',\n 'CUDA_VISIBLE_DEVICES': '0'}})\nvllm.LLM('{M}', tensor_parallel_size=2)", "", 3, "CUDA_VISIBLE_DEVICES"),
         # Slurm
         *((f"#!/bin/bash\n#SBATCH {request}\n{GOOD}", "", 1, "its job gives it 1 of the 2") for request in ("--gpus=1", "-G 1", "-G1", "--gpus a100:1", "--gres=gpu", "--gres gpu:a100-80gb:1,tmp:9", "--gres=gpu:2080ti")),
@@ -297,7 +298,21 @@ NEWEST = "--engine vllm==0.35.0"
         (f"source a.sh\n{GOOD} --enable-auto-tool-choice", "--allow a.sh", 1, "needs --tool-call-parser"),
         # What ends a server
         (f"{GOOD} &\npkill tail\n{GOOD} --port 8001", "", 3, "the same GPU"),
-        (f"{GOOD} &\npkill -f vllm\n{GOOD}", "", 0, "loads it"),
+        *((f"{GOOD} &\n{ending}\n{GOOD}", "", 0, "loads it") for ending in (
+            "pkill -f vllm", "sudo pkill -9 -f 'vllm serve'", "pkill -f python", "killall vllm", "kill -9 ${!}", "wait $!",
+            'P=$!; tail -f log &\nT=$!; kill $T "$P"', "kill $OTHER; wait",
+        )),
+        *((f"{GOOD} &\n{other}\n{GOOD} --port 8001", "", 3, "the same GPU") for other in (
+            "tail -f log &\nkill $!", "./bench &\nB=$!; wait $B", "kill $OTHER", "kill -STOP $!", "wait -n", "fuser 8000/tcp",
+            "fuser -k 9000/tcp", "pkill -f sglang", "pkill -f 'python bench.py'", "killall python", "docker stop $(docker ps -q)",
+            '[ -n "$A" ] && tail -f log &\nkill $!',
+        )),
+        (f"{GOOD} &\nP=$!; kill $P\n{GOOD} &\nkill $P\n{GOOD} --port 8001", "", 3, "the same GPU"),
+        (f"{GOOD} | tee log &\nkill $!\n{GOOD} --port 8001", "", 3, "the same GPU"),
+        (f"f() {{ {GOOD}; }}\nf &\nkill $!\n{GOOD} --port 8001", "", 3, "the same GPU"),
+        (f"for i in 0 1; do nohup {GOOD} > log 2>&1 & P=$!; ./bench.sh; kill $P; done", "", 0, "loads it"),
+        (f"docker run -d --name $N --gpus all {IMAGE} {M}\ndocker stop $N\n{GOOD}", "", 0, "loads it"),
+        (f"docker run -d --name a --gpus all {IMAGE} {M}\ndocker stop $N\n{GOOD}", "", 3, "the same GPU"),
         (f"{GOOD} &\nwait-for-it a:8000\n{GOOD} --port 8001 --gpu-memory-utilization 0.6", "", 1, "another server"),
         (f"{GOOD} &\n./other.sh\n{GOOD} --port 8001 --gpu-memory-utilization 0.6", "", 3, "may be on the same GPU"),
         (f"{GOOD} &\npgrep -f 'vllm serve' | xargs kill\n{GOOD} --gpu-memory-utilization 0.6", "--allow shared --allow port", 0, "loads it"),

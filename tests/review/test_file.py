@@ -103,6 +103,13 @@ def test_a_pasted_launch_and_what_its_log_showed_come_back():
         assert failed.replace(requests=4).status == "refused"
 
 
+def test_a_launch_that_names_the_process_of_another_opens_again():
+    script = "vllm serve Qwen/Qwen3-32B-FP8 &\nkill $!\nvllm serve Qwen/Qwen3-32B-FP8 -tp 3 > after-$!.log"
+    plan = ss.explain(script).plan
+    assert "after-$!.log" in plan.command
+    assert saved_and_opened(Review(Candidate(plan), 8)).view.plan.command == plan.command
+
+
 def test_a_launch_with_other_flags_is_another_candidate():
     one, other = (ss.explain(f"vllm serve Qwen/Qwen3-32B-FP8 --port {port}").plan for port in (1, 2))
     assert (Candidate(one).is_plan(one), Candidate(one).is_plan(other)) == (True, False)

@@ -26,7 +26,17 @@ from shardscope.launches.secrets import hidden_value
 from shardscope.launches.sharing import RunningServers
 from shardscope.launches.slurm import in_job
 from shardscope.launches.steps import EarlierSteps
-from shardscope.launches.words import ANY_ARGUMENTS, Word, Words, assignment, joined, operator, words
+from shardscope.launches.words import (
+    ANY_ARGUMENTS,
+    ProcessId,
+    Unresolved,
+    Word,
+    Words,
+    assignment,
+    joined,
+    operator,
+    words,
+)
 
 MAX_COMMANDS = 1000
 MAX_DEPTH = 8
@@ -116,8 +126,15 @@ class Script:
                     self._statement(node)
                 self._running = self._running.with_started(range(first, len(self.found)))
                 self._append_to_tail(first, (operator("&"),))
+                is_server = len(self.found) == first + 1 and self._is_one_process(node)
+                self.scope.set("!", Word.of(ProcessId("$!", place=first) if is_server else Unresolved("$!")))
             elif node.is_named:
                 self._statement(node)
+
+    def _is_one_process(self, node: Node) -> bool:
+        """After a pipeline, a group or a function, `$!` is that of another process than the server."""
+        name = (node.child_by_field_name("body") or node).child_by_field_name("name")
+        return name is not None and text_of(name) not in self._functions
 
     def _statement(self, node: Node) -> None:
         self._budget.spend()

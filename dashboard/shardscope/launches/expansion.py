@@ -4,6 +4,7 @@ import operator
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -113,7 +114,9 @@ class Scope:
     def value(self, node: Node, start: int, end: int) -> Word:
         """The right side of an assignment is expanded, but not split."""
         parts = (" " if part is None else part for part in self._pieces(node, start, end, whole=True))
-        return Word.of(*(Unresolved(part.shell) if isinstance(part, Unresolved) else part for part in parts))
+        return Word.of(
+            *(replace(part, splits=False) if isinstance(part, Unresolved) else part for part in parts)
+        )
 
     def _text(self, start: int, end: int) -> str:
         return self.source[start:end].decode(errors="replace")
@@ -162,6 +165,8 @@ class Scope:
         return [Unresolved(text, not quoted)]
 
     def _parameter(self, node: Node, start: int, text: str, *, quoted: bool, whole: bool) -> list[_Piece]:
+        if text in ("$!", "${!}") and (job := self.variables.get("!")) and isinstance(job.value, Word):
+            return [replace(job.value.unresolved[0], splits=not quoted)]
         found = _PARAMETER.match(text)
         if not found or not (found["how"] or text[found.end() :] == "}" * (node.type == "expansion")):
             return [Unresolved(text, not quoted or "@" in text)]
@@ -190,7 +195,7 @@ class Scope:
             pieces += [""] if quoted else []
             for part in item.parts:
                 if isinstance(part, Unresolved):
-                    pieces.append(Unresolved(part.shell, part.splits or not quoted or "@" in part.shell))
+                    pieces.append(replace(part, splits=part.splits or not quoted or "@" in part.shell))
                 else:
                     pieces += [part] if quoted or whole else self._split(part, name)
         return pieces

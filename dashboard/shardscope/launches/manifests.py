@@ -136,19 +136,12 @@ class Manifests:
     """A .env file beside the text sets these variables, whose values are not read."""
     files: dict[str, list[str]] = field(default_factory=dict)
     """The text's ConfigMaps hold these files, by name."""
+    has_vllm_service: bool = False
 
     def all_launches(self, documents: list[Any]) -> list[ParsedCommand]:
-        found = list(self.launches(documents))
-        services = (
-            _section(each, "metadata").get("name")
-            for each in documents
-            if _section(each).get("kind") == "Service"
-        )
-        if "vllm" in services and "'enableServiceLinks': False" not in str(documents):
-            why = "a Service named vllm sets VLLM_PORT to an address, which vLLM rejects"
-            unread = Unread("VLLM_PORT", why, False)
-            return [each if "VLLM_PORT" in each.variables else each.doubting(unread) for each in found]
-        return found
+        services = (each for each in documents if _section(each).get("kind") == "Service")
+        self.has_vllm_service = any(_section(each, "metadata").get("name") == "vllm" for each in services)
+        return list(self.launches(documents))
 
     def launches(self, node: Any) -> Iterator[ParsedCommand]:
         if isinstance(node, str) and MENTION.search(node):
@@ -170,7 +163,8 @@ class Manifests:
         elif "image" in node and "args" not in node and isinstance(node.get("command"), str):
             yield from self._compose([node])
         elif containers := _list(node.get("containers")):
-            yield from (each for container in containers for each in self._container(_section(container)))
+            for container in map(_section, containers):
+                yield from self._container(container, linked=node.get("enableServiceLinks") is not False)
             yield from self.launches({key: child for key, child in node.items() if key != "containers"})
         elif "run" in node and (asked := _section(node, "resources").get("accelerators")):
             count = re.fullmatch(r"[\w-]+:([0-9]{1,3})", _text(asked))
@@ -267,7 +261,10 @@ class Manifests:
         for each in self._launches(word(service.get("image")).text, entrypoint, command, variables, options):
             yield each.doubting(*unread)
 
-    def _container(self, node: dict[Any, Any], start: Words | None = None) -> Iterator[ParsedCommand]:
+    def _container(
+        self, node: dict[Any, Any], start: Words | None = None, *, linked: bool = True
+    ) -> Iterator[ParsedCommand]:
+        """A `linked` container gets variables from the Services beside it."""
         variables = dict(_OPEN) if "envFrom" in node else {}
         for entry in map(_section, _list(node.get("env"))):
             name, value = _text(entry.get("name")), as_kubernetes(_text(entry.get("value")), variables)
@@ -283,6 +280,9 @@ class Manifests:
             Unread(name, f"{name[:60]} is no whole GPU, and may be a MIG slice", False) for name in others
         ]
         unread += [unread_variables("envFrom", "envFrom")] if "envFrom" in node else []
+        if linked and self.has_vllm_service and "VLLM_PORT" not in variables:
+            why = "a Service named vllm sets VLLM_PORT to an address, which vLLM rejects"
+            unread.append(Unread("VLLM_PORT", why, False))
         if _text(_section(node, "resources", "requests").get("nvidia.com/gpu")) not in ("", _text(limit)):
             unread.append(
                 Unread("requests", "Kubernetes takes a request for GPUs only with an equal limit", False)

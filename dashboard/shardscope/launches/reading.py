@@ -182,8 +182,10 @@ def _agrees(typed: ParsedCommand, logged: ParsedCommand) -> bool:
         or theirs.get(model) not in (None, ours.get(model))
     ):
         return False
-    decisive = (each for each in typed.parsed(typed.release) if not each.name or each.setting in _SIZES)
-    is_resolved = all(each.known for each in decisive)
+    model_and_sizes = (
+        each for each in typed.parsed(typed.release) if not each.name or each.setting in _SIZES
+    )
+    is_resolved = all(each.known for each in model_and_sizes)
     return is_resolved and all(ours.get(size, 1) == theirs.get(size, 1) for size in _SIZES)
 
 

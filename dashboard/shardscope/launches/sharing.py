@@ -8,9 +8,15 @@ from typing import NamedTuple
 from shardscope.engines.engine import ENGINE_RULES
 from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread, first_gpus
 from shardscope.launches.programs import container_options
-from shardscope.launches.words import Words, joined
+from shardscope.launches.words import ProcessId, Word, Words, joined
 
 _LEAST_DEFAULT_FRACTION = 0.8
+_MAY_END = re.compile(
+    r"^(?:wait|fuser|(?:docker|podman)(?: container)? rm)(?: |$)|\b(?:p?kill|killall|stop|down|scancel)\b|\.sh\b"
+)
+_ENDING_SIGNALS = {
+    f"-{name}" for name in ("2", "9", "15", "INT", "KILL", "TERM", "SIGINT", "SIGKILL", "SIGTERM")
+}
 
 
 class RunningServers(NamedTuple):
@@ -42,24 +48,43 @@ class RunningServers(NamedTuple):
         return command, self.with_started([place] if is_detached else [])
 
     def after(self, line: Words, launches: Sequence[ParsedCommand]) -> "RunningServers":
-        """Return what still runs after a command that may end servers."""
-        program, *rest = [word.text for word in line[line[0].text == "sudo" and len(line) > 1 :]]
+        """Return what still runs after a command. One that names no server of the script may end any."""
+        program, *given = line[line[0].text == "sudo" and len(line) > 1 :]
+        texts = [word.text for word in (program, *given)]
+        if not _MAY_END.search(" ".join(texts)) or texts[0] == "echo" or "-0" in texts:
+            return self
         running = {place: launches[place] for place in self.surely | self.perhaps if place < len(launches)}
-        if program in ("docker", "podman") and {"stop", "kill", "rm"} & {*rest[:2]}:
-            is_open = not all(word.known for word in line)
-            named = (
-                at for at, each in running.items() if is_open or container_options(each).get("--name") in rest
-            )
-            return self.without(frozenset(named))
-        if program not in ("kill", "pkill", "killall", "wait", "fuser") or "-0" in rest:
-            may_end_any = re.search(r"\b(?:p?kill|stop|down|scancel)\b|\.sh\b", " ".join([program, *rest]))
-            return self.or_else(RunningServers()) if may_end_any and program not in ("echo", "kill") else self
-        processes = frozenset(place for place, each in running.items() if not each.container)
-        if program in ("pkill", "killall"):
-            ends_all = bool(re.search("(?i)vllm|sglang|python", " ".join(rest)))
-        else:
-            ends_all = len(processes) == 1 or (program, rest) == ("wait", [])
-        return self.without(processes) if ends_all else self.without(processes).or_else(self)
+        ended = frozenset(place for place, each in running.items() if _ends(texts[0], given, each, place))
+        names_containers = _stops_containers(texts) and all(word.known for word in given)
+        left = self.without(ended)
+        return left if names_containers else left.or_else(RunningServers())
+
+
+def _stops_containers(texts: Sequence[str]) -> bool:
+    return (
+        texts[0] in ("docker", "podman")
+        and texts[1:2] != ["compose"]
+        and not {"stop", "kill", "rm"}.isdisjoint(texts[1:3])
+    )
+
+
+def _ends(program: str, given: Sequence[Word], server: ParsedCommand, place: int) -> bool:
+    """The command surely ends this server, as it names its container, process, command line or port."""
+    texts = [word.text for word in given]
+    if server.container:
+        return _stops_containers([program, *texts]) and container_options(server).get("--name") in texts
+    options = {text for text in texts if text.startswith("-")} - _ENDING_SIGNALS
+    if program in ("kill", "wait") and not options:
+        ids = (word.parts[0] for word in given if len(word.parts) == 1)
+        is_named = any(isinstance(each, ProcessId) and each.place == place for each in ids)
+        return (is_named and not server.shell) or (program == "wait" and not given)
+    names = [text for text in texts if not text.startswith("-")]
+    if program == "pkill" and options == {"-f"} and len(names) == 1:
+        return names[0] in " ".join(["python", *(word.text for word in server.launcher + server.arguments)])
+    if program in ("pkill", "killall") and not options:
+        return any(word.text.rpartition("/")[2] in names for word in server.launcher)
+    address = _address(server)
+    return program == "fuser" and options == {"-k"} and bool(address and f"{address[1]}/tcp" in names)
 
 
 class _Claim(NamedTuple):

@@ -80,8 +80,8 @@ def _argument(argument: Argument, command: ParsedCommand, plan: Plan) -> Iterato
     elif objection:
         yield _not_modelled(name, argument.text, changes_weights=bool(option))
     elif parts:
-        is_decisive = (option and OPTIONS[option].group != MEMORY) or setting == "quantization"
-        changes_weights = bool(is_decisive or flags.CHANGES_WEIGHTS.fullmatch(setting))
+        shapes_weights = (option and OPTIONS[option].group != MEMORY) or setting == "quantization"
+        changes_weights = bool(shapes_weights or flags.CHANGES_WEIGHTS.fullmatch(setting))
         yield Unread(name, f"the value in {argument.text} is not known", changes_weights)
     elif option and setting != "kv_cache_dtype":
         yield from _option(argument, option, command)

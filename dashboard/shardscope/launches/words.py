@@ -22,6 +22,13 @@ class Unresolved:
         return found[1] if found else ""
 
 
+@dataclass(frozen=True, slots=True)
+class ProcessId(Unresolved):
+    """This is `$!` after the launch at `place` in a script was started in the background."""
+
+    place: int = 0
+
+
 Part = str | Unresolved
 
 

@@ -22,7 +22,9 @@ def _word(saved: str | list[str | Unresolved]) -> Word:
 _Word = Annotated[
     str | list[str | Unresolved],
     AfterValidator(_word),
-    PlainSerializer(lambda word: word.text if word.known else list(word.parts)),
+    PlainSerializer(
+        lambda word: word.text if word.known else list(word.parts), return_type=str | list[str | Unresolved]
+    ),
 ]
 _Words = tuple[_Word, ...]
 
