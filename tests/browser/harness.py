@@ -117,6 +117,7 @@ class Visitor:
         """Through the clipboard. Playwright's own `fill` takes minutes over megabytes of lines."""
         self.context.grant_permissions(["clipboard-read", "clipboard-write"])
         self.page.evaluate("text => navigator.clipboard.writeText(text)", text)
+        field.wait_for()  # `press` does not wait for a field's tab to be shown.
         for keys in ("Control+A", "Control+V"):
             field.press(keys)
 
