@@ -1,5 +1,6 @@
 """The server's side of keeping work in the browser. tests/browser/test_keeping.py has the browser's."""
 
+import gzip
 import json
 
 import pytest
@@ -27,8 +28,8 @@ def test_kept_work_returns_beside_the_links_view_and_measurements_are_sent_once(
     assert (state.plan, len(board.candidates), len(state.runs), sent) == (shown, 4, 2, [])
     board.write("notes", "a")
     board.write("notes", "ab")
-    assert len(json.loads(sent[0]["text"])["runs"]) == 2
-    assert (sent[1]["text"], json.loads(sent[1]["briefText"])["notes"]) == (None, "ab")
+    assert len(json.loads(gzip.decompress(sent[0]["full"]))["runs"]) == 2
+    assert (sent[1]["full"], json.loads(gzip.decompress(sent[1]["brief"]))["notes"]) == (None, "ab")
 
 
 def test_nothing_is_written_before_the_browser_has_said_what_it_keeps(page):

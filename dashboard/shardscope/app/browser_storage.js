@@ -20,6 +20,8 @@ function attempt(action) {
   }
 }
 
+const unpacked = bytes => new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text()
+
 function save(text) {
   const href = URL.createObjectURL(new Blob([text]))
   Object.assign(document.createElement("a"), {href, download: "review.json"}).click()
@@ -56,8 +58,9 @@ class Work {
     })
   }
 
-  keep({label, text, briefLabel, briefText}) {
-    this.text = text ?? withMeasurements(briefText, this.text)
+  async keep({label, full, briefLabel, brief}) {
+    const briefText = await unpacked(brief)
+    this.text = full ? await unpacked(full) : withMeasurements(briefText, this.text)
     if (this.write(label, this.text) || !label) this.atRisk = ""
     else this.atRisk = this.write(briefLabel, briefText) ? "your measurements" : "your latest changes"
   }
@@ -132,13 +135,17 @@ export function render({model, view}) {
     }
     if (detail < 2) actions[target.dataset.action]?.()
   })
-  model.on("msg:custom", message => {
-    if (message.kind === "pong") return
-    if (message.kind === "keep") work.keep(message)
+  async function receive(message) {
+    if (message.kind === "keep") await work.keep(message).catch(() => work.atRisk = "your latest changes")
     else if (message.kind === "unreadable") work.letGo()
     else work.atRisk = "your latest changes"
     work.inherited = false
     draw()
+  }
+  // Unpacking takes time, and a later message must not overtake it.
+  let inTurn = Promise.resolve()
+  model.on("msg:custom", message => {
+    if (message.kind !== "pong") inTurn = inTurn.then(() => receive(message)).catch(reportError)
   })
   model.on("shown", () => {
     work.inherited = false

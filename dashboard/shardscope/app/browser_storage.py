@@ -1,5 +1,6 @@
 """Keeps a visitor's work in their own browser, as the text of a review file. The server stores nothing."""
 
+import gzip
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -84,10 +85,15 @@ def _to_keep(work: Review, measurements_known: bool) -> dict[str, Any]:
     """The browser gets the work in full and, if it has no room for that, without its measurements."""
     brief = replace(work, runs=None, timings=None)
     try:
-        texts = {"text": None if measurements_known else review_text(work), "briefText": review_text(brief)}
+        texts = {"full": None if measurements_known else _packed(work), "brief": _packed(brief)}
     except ShardscopeError:
         return {"kind": "unwritable"}
     return {"kind": "keep", "label": _label(work), "briefLabel": _label(brief), **texts}
+
+
+def _packed(work: Review) -> bytes:
+    """Sending tens of megabytes as they are would hold up every other visitor."""
+    return gzip.compress(review_text(work).encode(), compresslevel=1)
 
 
 def _label(work: Review) -> str:

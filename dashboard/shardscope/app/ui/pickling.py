@@ -1,12 +1,15 @@
 """Pickling under which a model or a table is still the same object when it comes back from another process.
 
-Caches and comparisons go by the identity of both. They are also large and never changed, so each is pickled once.
+Caches and comparisons go by the identity of both. They are also large and never changed, so each is pickled
+and compressed once.
 """
 
 import io
 import pickle
+import zlib
 from collections import deque
 from multiprocessing import parent_process
+from threading import RLock
 from typing import Any
 from uuid import UUID, uuid4
 from weakref import WeakValueDictionary, finalize
@@ -19,6 +22,8 @@ loads = pickle.loads
 
 _BY_KEY: WeakValueDictionary[UUID, Any] = WeakValueDictionary()
 _PICKLED_BY_ID: dict[int, tuple[UUID, bytes]] = {}
+_PICKLING = RLock()
+"""A change sends several requests at once, and each would pickle the same table."""
 _RECENT: deque[object] = deque(maxlen=8)
 """A worker keeps what it was sent last, because the next request is likely to be about it too."""
 
@@ -38,15 +43,16 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
         if value is self._whole or not isinstance(value, Model | pd.DataFrame):
             return NotImplemented
-        if id(value) not in _PICKLED_BY_ID:
-            _remember(value, uuid4(), dumps(value, whole=value))
+        with _PICKLING:
+            if id(value) not in _PICKLED_BY_ID:
+                _remember(value, uuid4(), zlib.compress(dumps(value, whole=value), level=1))
         return _received, _PICKLED_BY_ID[id(value)]
 
 
 def _received(key: UUID, pickled: bytes) -> object:
     value = _BY_KEY.get(key)
     if value is None:
-        _remember(value := loads(pickled), key, pickled)
+        _remember(value := loads(zlib.decompress(pickled)), key, pickled)
         if parent_process():
             _RECENT.append(value)
     return value

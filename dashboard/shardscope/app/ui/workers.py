@@ -5,6 +5,7 @@ Work is a module-level function, or a `partial` of one, whose arguments and answ
 
 import asyncio
 import multiprocessing
+import os
 import signal
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
@@ -65,6 +66,8 @@ _POOL = _Pool()
 def _serve(server: Connection) -> None:
     """A worker answers until the server has gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(10)  # Where cores are few, the server that all visitors wait for goes first.
     with suppress(EOFError, OSError):
         while request := server.recv_bytes():
             try:
