@@ -26,7 +26,14 @@ _BESIDE_LOAD = {"position": "absolute", "right": "0", "bottom": "0", "width": "c
 
 async def open_model(state: State, load: Callable[[], Model], waiting_for: str) -> None:
     with state.reporting():
-        state.change(await state.wait_for(waiting_for, load, replaces="model"))
+        state.change(await state.wait_for(waiting_for, partial(_digested, load), replaces="model"))
+
+
+def _digested(load: Callable[[], Model]) -> Model:
+    """A large config's digest is slow to work out, so the worker does that too."""
+    model = load()
+    _ = model.digest
+    return model
 
 
 async def open_text(state: State, text: str) -> None:

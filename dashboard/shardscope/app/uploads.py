@@ -1,13 +1,10 @@
 """The configs, GPU profiles and launches that a visitor has brought, by the names that stand for them in a link."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Mapping
-from weakref import WeakKeyDictionary
 
+from shardscope.core.files import digest_of
 from shardscope.core.gpu import Gpu
 from shardscope.launches.pasted import PastedLaunch, launch_of
-from shardscope.model.weights import Model
 from shardscope.planning.plan import Plan
 from shardscope.review.launches import launch_record
 from shardscope.review.review import Upload
@@ -16,8 +13,6 @@ OWN = "own"
 MOST_UPLOADS = 20
 
 Uploads = Mapping[str, Upload]
-
-_MODEL_NAMES: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
 
 
 def uploads_of(plan: Plan) -> list[Upload]:
@@ -40,19 +35,8 @@ def upload_name(uploads: Uploads, item: Upload) -> str:
     if known := next((name for name, each in uploads.items() if each is item), None):
         return known
     if isinstance(item, PastedLaunch):
-        return _name_of(launch_record(item))
-    return _name_of(item.to_dict()) if isinstance(item, Gpu) else model_name(item)
-
-
-def model_name(model: Model) -> str:
-    """A large config takes a while, but only once."""
-    if model not in _MODEL_NAMES:
-        _MODEL_NAMES[model] = _name_of([model.name, dict(model.documents)])
-    return _MODEL_NAMES[model]
-
-
-def _name_of(content: object) -> str:
-    return f"{OWN}:{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]}"
+        return f"{OWN}:{digest_of(launch_record(item))}"
+    return f"{OWN}:{digest_of(item.to_dict()) if isinstance(item, Gpu) else item.digest}"
 
 
 def with_uploads(uploads: Uploads, items: Iterable[Upload]) -> Uploads:

@@ -1,6 +1,7 @@
 """Reading text as people save and paste it, and writing files without ever leaving half of one."""
 
 import errno
+import hashlib
 import json
 import os
 import re
@@ -137,3 +138,7 @@ def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ShardscopeError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def digest_of(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, TypedDict
 
+from shardscope.core.files import digest_of
 from shardscope.core.formats import SIXTEEN_BIT, Block, Format
 from shardscope.model.caches import Cache
 from shardscope.model.context import Context
@@ -171,6 +173,11 @@ class Model:
     @property
     def unchanged(self) -> "Model":
         return self.base or self
+
+    @cached_property
+    def digest(self) -> str:
+        """It follows from the name and the config files, and goes with the model to another process."""
+        return digest_of([self.name, dict(self.documents)])
 
     @property
     def experts(self) -> int:
