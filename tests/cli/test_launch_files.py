@@ -215,6 +215,10 @@ NEWEST = "--engine vllm==0.35.0"
         (f"kind: Service\nmetadata: {{name: vllm}}\n---\n{POD}", "", 3, "VLLM_PORT"),
         (f"kind: Service\nmetadata: {{name: vllm}}\n---\nenableServiceLinks: false\n{POD}", "", 0, "loads it"),
         (f"kind: Service\nmetadata: {{name: vllm}}\n---\nenableServiceLinks: false\n{POD}---\n{POD}", "", 3, "VLLM_PORT"),
+        (f"kind: Service\nmetadata: {{name: vllm}}\n---\nengine_kwargs: {{model: {M}}}", "", 3, "VLLM_PORT"),
+        (f"kind: Service\nmetadata: {{name: vllm}}\n---\ncontainers:\n- command: [sh, -c, 'export VLLM_PORT=1234; {GOOD}']", "", 0, "loads it"),
+        (f"{GOOD} &\nxargs -0 kill < pids\n{GOOD} --port 8001 --gpu-memory-utilization 0.6", "", 3, "may be on the same GPU"),
+        pytest.param(f"{GOOD} &\n" * 100 + "fuser -k 1/tcp\n" * 100, "", 2, "steps to follow", id="many servers, each looked through many times"),
         (f"import os, vllm\nos.environ.update({{'A_B': '1',\n 'CUDA_VISIBLE_DEVICES': '0'}})\nvllm.LLM('{M}', tensor_parallel_size=2)", "", 3, "CUDA_VISIBLE_DEVICES"),
         # Slurm
         *((f"#!/bin/bash\n#SBATCH {request}\n{GOOD}", "", 1, "its job gives it 1 of the 2") for request in ("--gpus=1", "-G 1", "-G1", "--gpus a100:1", "--gres=gpu", "--gres gpu:a100-80gb:1,tmp:9", "--gres=gpu:2080ti")),

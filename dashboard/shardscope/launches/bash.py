@@ -389,7 +389,7 @@ class Script:
 
     def _program(self, line: Words, own: Mapping[str, Variable], tail: Words) -> None:
         self._budget.spend(sum(map(len, self._running)) // 50)
-        self._running = self._running.after(line, self.found)
+        self._running = self._running.after(line, self.found, self._budget)
         self._steps.doubts += installed_by(" ".join(word.text for word in (*line, *tail)))
         only_mentions = line[0].text.rpartition("/")[2] in ONLY_MENTIONS
         found = [] if only_mentions else commands_in(line, self.scope.environment(own), self.inner)

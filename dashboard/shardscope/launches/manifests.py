@@ -137,6 +137,7 @@ class Manifests:
     files: dict[str, list[str]] = field(default_factory=dict)
     """The text's ConfigMaps hold these files, by name."""
     has_vllm_service: bool = False
+    """Kubernetes gives the pods beside a Service variables that are named for it."""
 
     def all_launches(self, documents: list[Any]) -> list[ParsedCommand]:
         services = (each for each in documents if _section(each).get("kind") == "Service")
@@ -163,8 +164,8 @@ class Manifests:
         elif "image" in node and "args" not in node and isinstance(node.get("command"), str):
             yield from self._compose([node])
         elif containers := _list(node.get("containers")):
-            for container in map(_section, containers):
-                yield from self._container(container, linked=node.get("enableServiceLinks") is not False)
+            pod = replace(self, has_vllm_service=False) if node.get("enableServiceLinks") is False else self
+            yield from (each for container in containers for each in pod._container(_section(container)))
             yield from self.launches({key: child for key, child in node.items() if key != "containers"})
         elif "run" in node and (asked := _section(node, "resources").get("accelerators")):
             count = re.fullmatch(r"[\w-]+:([0-9]{1,3})", _text(asked))
@@ -180,7 +181,9 @@ class Manifests:
         elif isinstance(node.get("engine_kwargs"), dict):
             source = _section(node, "model_loading_config")
             settings = {"model": source.get("model_source") or source.get("model_id")} | node["engine_kwargs"]
-            yield ParsedCommand("vllm", arguments_from("vllm", settings), form="keywords")
+            yield self._beside_services(
+                ParsedCommand("vllm", arguments_from("vllm", settings), form="keywords")
+            )
         elif _list(node.get("command")) or _list(node.get("args")):
             yield from self._container(node)
         elif key := next((key for key in node if _SIZE_KEY.fullmatch(str(key))), None):
@@ -206,7 +209,13 @@ class Manifests:
         for each in in_container(image, entrypoint, command, hidden_variables(variables), options, follow):
             own = {name: value for name, value in each.variables.items() if name not in _OPEN}
             form = "manifest" if each.form == "command" else each.form
-            yield replace(each.without_shell(), form=form, variables=own)
+            yield self._beside_services(replace(each.without_shell(), form=form, variables=own))
+
+    def _beside_services(self, command: ParsedCommand) -> ParsedCommand:
+        if not self.has_vllm_service or "VLLM_PORT" in command.variables:
+            return command
+        why = "a Service named vllm sets VLLM_PORT to an address, which vLLM rejects"
+        return command.doubting(Unread("VLLM_PORT", why, False))
 
     def _compose(self, services: list[dict[Any, Any]]) -> list[ParsedCommand]:
         """A profile's services start only when asked for, and a swarm's are placed on any machine."""
@@ -261,10 +270,7 @@ class Manifests:
         for each in self._launches(word(service.get("image")).text, entrypoint, command, variables, options):
             yield each.doubting(*unread)
 
-    def _container(
-        self, node: dict[Any, Any], start: Words | None = None, *, linked: bool = True
-    ) -> Iterator[ParsedCommand]:
-        """A `linked` container gets variables from the Services beside it."""
+    def _container(self, node: dict[Any, Any], start: Words | None = None) -> Iterator[ParsedCommand]:
         variables = dict(_OPEN) if "envFrom" in node else {}
         for entry in map(_section, _list(node.get("env"))):
             name, value = _text(entry.get("name")), as_kubernetes(_text(entry.get("value")), variables)
@@ -280,9 +286,6 @@ class Manifests:
             Unread(name, f"{name[:60]} is no whole GPU, and may be a MIG slice", False) for name in others
         ]
         unread += [unread_variables("envFrom", "envFrom")] if "envFrom" in node else []
-        if linked and self.has_vllm_service and "VLLM_PORT" not in variables:
-            why = "a Service named vllm sets VLLM_PORT to an address, which vLLM rejects"
-            unread.append(Unread("VLLM_PORT", why, False))
         if _text(_section(node, "resources", "requests").get("nvidia.com/gpu")) not in ("", _text(limit)):
             unread.append(
                 Unread("requests", "Kubernetes takes a request for GPUs only with an equal limit", False)

@@ -1,14 +1,15 @@
 """Servers of one text that run at once, and so compete for a GPU's memory or for a port."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from shardscope.engines.engine import ENGINE_RULES
+from shardscope.launches.expansion import Budget
 from shardscope.launches.parsed import DEVICES, SHARED_GPU, ParsedCommand, Unread, first_gpus
 from shardscope.launches.programs import container_options
-from shardscope.launches.words import ProcessId, Word, Words, joined
+from shardscope.launches.words import ProcessId, Words, joined
 
 _LEAST_DEFAULT_FRACTION = 0.8
 _MAY_END = re.compile(
@@ -47,44 +48,57 @@ class RunningServers(NamedTuple):
         is_detached = any(re.fullmatch(r"-[it]*d[it]*|--detach", flag) for flag in container_options(command))
         return command, self.with_started([place] if is_detached else [])
 
-    def after(self, line: Words, launches: Sequence[ParsedCommand]) -> "RunningServers":
-        """Return what still runs after a command. One that names no server of the script may end any."""
-        program, *given = line[line[0].text == "sudo" and len(line) > 1 :]
-        texts = [word.text for word in (program, *given)]
-        if not _MAY_END.search(" ".join(texts)) or texts[0] == "echo" or "-0" in texts:
+    def after(self, line: Words, launches: Sequence[ParsedCommand], budget: Budget) -> "RunningServers":
+        """Return what still runs after a command. Unless it names containers, it may end more than it surely does."""
+        line = line[line[0].text == "sudo" and len(line) > 1 :]
+        program, *rest = [word.text for word in line]
+        if (
+            not _MAY_END.search(" ".join([program, *rest]))
+            or program == "echo"
+            or (program == "kill" and "-0" in rest)
+        ):
             return self
         running = {place: launches[place] for place in self.surely | self.perhaps if place < len(launches)}
-        ended = frozenset(place for place, each in running.items() if _ends(texts[0], given, each, place))
-        names_containers = _stops_containers(texts) and all(word.known for word in given)
-        left = self.without(ended)
-        return left if names_containers else left.or_else(RunningServers())
+        if (
+            program in ("docker", "podman")
+            and "compose" not in rest[:1]
+            and {"stop", "kill", "rm"} & {*rest[:2]}
+        ):
+            names = set(rest)
+            left = self.without(
+                frozenset(
+                    at for at, each in running.items() if container_options(each).get("--name") in names
+                )
+            )
+            return left if all(word.known for word in line) else left.or_else(RunningServers())
+        processes = {place: each for place, each in running.items() if not each.container}
+        return self.without(frozenset(_surely_ended(line, processes, budget))).or_else(RunningServers())
 
 
-def _stops_containers(texts: Sequence[str]) -> bool:
-    return (
-        texts[0] in ("docker", "podman")
-        and texts[1:2] != ["compose"]
-        and not {"stop", "kill", "rm"}.isdisjoint(texts[1:3])
-    )
-
-
-def _ends(program: str, given: Sequence[Word], server: ParsedCommand, place: int) -> bool:
-    """The command surely ends this server, as it names its container, process, command line or port."""
-    texts = [word.text for word in given]
-    if server.container:
-        return _stops_containers([program, *texts]) and container_options(server).get("--name") in texts
-    options = {text for text in texts if text.startswith("-")} - _ENDING_SIGNALS
+def _surely_ended(line: Words, servers: Mapping[int, ParsedCommand], budget: Budget) -> Iterable[int]:
+    """Return the places of the servers that a command names by their process, command line or port."""
+    program, *rest = [word.text for word in line]
+    options = {text for text in rest if text.startswith("-")} - _ENDING_SIGNALS
+    names = {text for text in rest if not text.startswith("-")}
+    if program == "wait" and not rest:
+        return servers
     if program in ("kill", "wait") and not options:
-        ids = (word.parts[0] for word in given if len(word.parts) == 1)
-        is_named = any(isinstance(each, ProcessId) and each.place == place for each in ids)
-        return (is_named and not server.shell) or (program == "wait" and not given)
-    names = [text for text in texts if not text.startswith("-")]
+        ids = (word.parts[0] for word in line if len(word.parts) == 1)
+        named = {each.place for each in ids if isinstance(each, ProcessId)}
+        return (place for place in named & servers.keys() if not servers[place].shell)
+    if program not in ("pkill", "killall", "fuser"):
+        return ()
+    budget.spend(sum(len(each.launcher) + len(each.arguments) for each in servers.values()))
+    return (place for place, each in servers.items() if _is_matched(each, program, options, names))
+
+
+def _is_matched(server: ParsedCommand, program: str, options: set[str], names: set[str]) -> bool:
+    if program == "fuser":
+        address = _address(server)
+        return options == {"-k"} and bool(address and f"{address[1]}/tcp" in names)
     if program == "pkill" and options == {"-f"} and len(names) == 1:
-        return names[0] in " ".join(["python", *(word.text for word in server.launcher + server.arguments)])
-    if program in ("pkill", "killall") and not options:
-        return any(word.text.rpartition("/")[2] in names for word in server.launcher)
-    address = _address(server)
-    return program == "fuser" and options == {"-k"} and bool(address and f"{address[1]}/tcp" in names)
+        return min(names) in " ".join(["python", *(word.text for word in server.launcher + server.arguments)])
+    return not options and any(word.text.rpartition("/")[2] in names for word in server.launcher)
 
 
 class _Claim(NamedTuple):
