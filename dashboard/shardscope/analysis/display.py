@@ -38,7 +38,7 @@ def plan_html(plan: Plan) -> str:
     status, word = plan.outcome
     scene = (
         picture_scene(sight_of(plan, None, Place()), width=_WIDTH, height=340, dark=False)
-        if plan.lacks_room or plan.ran_out_of_memory
+        if plan.memory_is_the_cause
         else ruler_scene(plan, width=_WIDTH)
     )
     picture = svg(scene) if scene else ""

@@ -41,7 +41,7 @@ def draw_memory(scene: Scene, area: Area, plan: Plan) -> None:
             f"By our estimate, a{headline[1:]}. That is {detail}The engine fills what is left with cache. "
         )
         headline = f"The log shows that {plan.findings[0].message}"
-    colour = scene.colours.status[plan.outcome[0]] if plan.lacks_room or plan.ran_out_of_memory else None
+    colour = scene.colours.status[plan.outcome[0]] if plan.memory_is_the_cause else None
     top = draw_heading(scene, area, headline, detail + _about_copies(plan, memory), colour)
     draw_gpus(scene, area._replace(top=top + 14), plan, memory)
 

@@ -60,8 +60,7 @@ class Sight:
     @property
     def zoom(self) -> Zoom:
         """By default, it is the level that shows the cause."""
-        is_about_memory = self.plan.lacks_room or (self.plan.ran_out_of_memory and self.plan.memory)
-        return self.place.zoom or (Zoom.MEMORY if is_about_memory else Zoom.MATRIX)
+        return self.place.zoom or (Zoom.MEMORY if self.plan.memory_is_the_cause else Zoom.MATRIX)
 
     @property
     def view(self) -> View:

@@ -155,6 +155,11 @@ class Plan(TabularPlan):
         return bool(self.findings) and self.findings[0].rule in LOGGED_LACK_OF_MEMORY
 
     @property
+    def memory_is_the_cause(self) -> bool:
+        """By the estimate or by its log, it lacks memory, and how much it holds is known."""
+        return bool(self.memory) and (self.lacks_room or self.ran_out_of_memory)
+
+    @property
     def outcome(self) -> tuple[Status, str]:
         """This status and word judge the whole start, where that of the weights would look like good news."""
         if (found := self.start_finding) is None:
